@@ -1,11 +1,12 @@
 //! The life of one instance: a store, one call, and what is left afterwards.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use wasmtime::component::{Component, ResourceTableError, Val};
-use wasmtime::{PoolConcurrencyLimitError, ResourceLimiter, Store, Trap, UpdateDeadline};
+use wasmtime::component::{Instance, ResourceTableError, Val};
+use wasmtime::{PoolConcurrencyLimitError, Store, Trap};
 use wasmtime_wasi_http::FieldMapError;
 
 use crate::call::MIB;
@@ -15,16 +16,14 @@ use crate::http::MAX_HEADER_BYTES;
 use crate::plugin::Entry;
 use crate::replay::Player;
 use crate::schedule::{Job, Outcome, Scheduler};
+use crate::standby::Fresh;
+use crate::store::{Seat, TICKS_BEFORE_FIRST_YIELD, new_store};
 use crate::text::explain;
 use crate::wasi::{Console, Exit, Guest, Kept};
 use crate::{Arguments, Call, Failure, Finished, Limit, Limits, Prepared, json};
 
-/// The first tick may come at once, so it takes two to give a short call a whole one.
-const TICKS_BEFORE_FIRST_YIELD: u64 = 2;
 /// The same allowance covers a result and what a guest passes to one host function, such as a write.
 const LEAST_TRANSFER: u64 = 16 * MIB;
-/// A core instance costs host memory that no other limit counts. Python's components have about 40.
-const MAX_CORE_INSTANCES: usize = 512;
 
 pub(crate) async fn call(scheduler: &Arc<Scheduler>, call: Call) -> Finished {
     let Call { prepared, function, arguments, grants, limits, stage, replay, host, cancel } = call;
@@ -60,10 +59,10 @@ pub(crate) async fn call(scheduler: &Arc<Scheduler>, call: Call) -> Finished {
 
     #[expect(
         clippy::expect_used,
-        reason = "only the store shares it, and the scheduler has dropped the store"
+        reason = "only the guest shares it, and the scheduler has dropped the guest"
     )]
     let Kept { stage, player, console } =
-        Arc::into_inner(kept).expect("the store is gone").into_inner();
+        Arc::into_inner(kept).expect("the guest is gone").into_inner();
     // A guest that was refused something may run on to a result before the next tick.
     let result = control.check().and(outcome);
     Finished { result, stage, replay: player.into_replay(), output: console.into_output() }
@@ -81,7 +80,13 @@ async fn run(
         .acquire_many(prepared.slots)
         .await
         .map_err(|error| Failure::Unavailable(error.to_string()))?;
-    let mut store = new_store(prepared.instance.component(), guest, &target.entry);
+    let (mut store, ready) = match scheduler.standby.take(&prepared, &limits) {
+        Some(Fresh { store, instance, .. }) => (store, Some(instance)),
+        None => (new_store(&prepared, limits), None),
+    };
+    store.data_mut().occupy(guest);
+    store.set_hostcall_fuel(saturate(transfer_allowance(&target.entry, &limits)));
+    store.set_epoch_deadline(TICKS_BEFORE_FIRST_YIELD);
 
     let (parameters, returns) = match target.entry {
         Entry::Export { returns, .. } => (arguments.values(), returns),
@@ -89,7 +94,10 @@ async fn run(
     };
     let mut returned = returns.then_some(Val::Bool(false));
     let called = async {
-        let instance = prepared.instance.instantiate_async(&mut store).await?;
+        let instance = match ready {
+            Some(instance) => instance,
+            None => instantiate(&prepared, &mut store).await?,
+        };
         let function = instance.get_func(&mut store, target.index);
         let function =
             function.ok_or_else(|| wasmtime::format_err!("the export is not a function"))?;
@@ -98,15 +106,17 @@ async fn run(
     .await;
 
     let outcome = match (&target.entry, called) {
-        (Entry::Command, Ok(())) => {
-            command_outcome(store.data(), matches!(returned, Some(Val::Result(Err(_)))).into())
-        }
+        (Entry::Command, Ok(())) => command_outcome(
+            store.data_mut().guest(),
+            matches!(returned, Some(Val::Result(Err(_)))).into(),
+        ),
         (Entry::Command, Err(error)) if let Some(&Exit(status)) = error.downcast_ref() => {
-            command_outcome(store.data(), status)
+            command_outcome(store.data_mut().guest(), status)
         }
         (_, Err(error)) => return Err(classify(&error, &limits)),
         (_, Ok(())) => function_outcome(returned),
     };
+    scheduler.standby.leave(prepared, store);
     match outcome {
         Ok(value) | Err(value) if !json::fits(&value, limits.output) => {
             Err(Failure::OverLimit(Limit::Output, limits.output))
@@ -116,18 +126,10 @@ async fn run(
     }
 }
 
-fn new_store(component: &Component, guest: Guest, entry: &Entry) -> Store<Guest> {
-    let limits = guest.limits;
-    let mut store = Store::new(component.engine(), guest);
-    store.limiter(|guest| guest);
-    store.set_max_component_handles(saturate(limits.handles));
-    store.set_hostcall_fuel(saturate(transfer_allowance(entry, &limits)));
-    store.set_epoch_deadline(TICKS_BEFORE_FIRST_YIELD);
-    store.epoch_deadline_callback(|store| {
-        store.data().control.check()?;
-        Ok(UpdateDeadline::Yield(1))
-    });
-    store
+async fn instantiate(prepared: &Prepared, store: &mut Store<Seat>) -> wasmtime::Result<Instance> {
+    let instance = prepared.instance.instantiate_async(&mut *store).await?;
+    prepared.starts_alone.store(!store.data().has_called_host(), Relaxed);
+    Ok(instance)
 }
 
 /// The host memory that one value from the guest may take. It is checked before the value is
@@ -190,51 +192,4 @@ fn is_host_fault(error: &wasmtime::Error) -> bool {
 
 pub(crate) fn saturate(number: u64) -> usize {
     number.try_into().unwrap_or(usize::MAX)
-}
-
-/// Counts all memories and tables against one limit. Going over traps, since a guest that is only
-/// told "no" aborts, and the abort would hide the cause.
-impl ResourceLimiter for Guest {
-    fn memory_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        self.grow(current, desired, maximum, 1)
-    }
-
-    fn table_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        self.grow(current, desired, maximum, size_of::<usize>())
-    }
-
-    fn instances(&self) -> usize {
-        MAX_CORE_INSTANCES
-    }
-}
-
-impl Guest {
-    fn grow(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-        unit: usize,
-    ) -> wasmtime::Result<bool> {
-        let added = desired.saturating_sub(current).saturating_mul(unit);
-        let total = self.memory_used.saturating_add(added as u64);
-        if total > self.limits.memory {
-            return Err(self.control.over(Limit::Memory, self.limits.memory));
-        }
-        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
-        if allowed {
-            self.memory_used = total;
-        }
-        Ok(allowed)
-    }
 }

@@ -18,6 +18,8 @@ mod plugin;
 mod replay;
 mod sandbox;
 mod schedule;
+mod standby;
+mod store;
 mod text;
 mod ticker;
 mod wasi;

@@ -16,14 +16,16 @@ use tokio::time::Sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::control::{Control, Tether};
+use crate::standby::Standby;
 use crate::ticker::{TICK, Ticker};
 use crate::{Failure, os};
 
 pub(crate) type Outcome = Result<Value, Failure>;
 
 pub(crate) struct Scheduler {
-    /// One permit for each slot of the pool.
+    /// One permit for each of the pool's slots for calls.
     pub slots: Semaphore,
+    pub standby: Arc<Standby>,
     runtime: OnceLock<Result<Runtime, String>>,
     calls_on_runtime: AtomicUsize,
 }
@@ -55,6 +57,7 @@ impl Scheduler {
     pub(crate) fn new(slots: u16) -> Self {
         Self {
             slots: Semaphore::new(slots.into()),
+            standby: Arc::default(),
             runtime: OnceLock::new(),
             calls_on_runtime: AtomicUsize::new(0),
         }

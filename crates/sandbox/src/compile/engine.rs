@@ -6,8 +6,10 @@ use wasmtime::component::{Component, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use crate::LoadError;
+use crate::standby::STANDBY_SLOTS;
+use crate::store::Seat;
 use crate::ticker::Ticker;
-use crate::wasi::{self, Guest};
+use crate::wasi;
 
 /// A Rust component has two tables, and one that is linked from shared libraries a few more.
 const TABLES_IN_A_SLOT: u32 = 4;
@@ -34,13 +36,13 @@ pub(super) fn settings() -> Config {
 /// An engine with all that it takes to run a call.
 pub(super) struct Runner {
     pub engine: Engine,
-    pub linker: Linker<Guest>,
+    pub linker: Linker<Seat>,
     pub ticker: Arc<Ticker>,
 }
 
 impl Runner {
     pub(super) fn pooled(slots: u16) -> Result<Self, LoadError> {
-        let slots = u32::from(slots);
+        let slots = u32::from(slots) + STANDBY_SLOTS;
         let can_scan = PoolingAllocationConfig::is_pagemap_scan_available();
         let keep_resident = if can_scan { KEEP_RESIDENT } else { KEEP_RESIDENT_UNSCANNED };
         let mut pool = PoolingAllocationConfig::new();

@@ -8,19 +8,21 @@ use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
 
 use super::engine::Runner;
 use crate::plugin::{COMMAND_INTERFACE, Entry};
+use crate::store::Seat;
 use crate::text::{explain, quote};
 use crate::ticker::Ticker;
-use crate::wasi::Guest;
 use crate::{Function, LoadError, Plugin};
 
 /// A compiled plugin, with its imports and exports resolved. It serves the sandbox that made it.
 pub struct Prepared {
-    pub(crate) instance: InstancePre<Guest>,
+    pub(crate) instance: InstancePre<Seat>,
     /// In the order of the plugin's functions.
     pub(crate) targets: Vec<Arc<Target>>,
     /// How many slots a call takes.
     pub(crate) slots: u32,
     pub(crate) ticker: Arc<Ticker>,
+    /// Whether making an instance has been seen to call no import.
+    pub(crate) starts_alone: AtomicBool,
 }
 
 /// A function, in compiled code.
@@ -49,7 +51,8 @@ impl Prepared {
             Ok(Arc::new(Target { index, entry: function.entry.clone(), slow: Arc::default() }))
         });
         let targets = targets.collect::<Result<_, LoadError>>()?;
-        Ok(Self { instance, targets, slots, ticker: Arc::clone(&runner.ticker) })
+        let ticker = Arc::clone(&runner.ticker);
+        Ok(Self { instance, targets, slots, ticker, starts_alone: AtomicBool::new(false) })
     }
 }
 

@@ -17,6 +17,7 @@ use wasmtime_wasi_http::{
     RequestOptions, WasiBody, WasiHttp, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks,
 };
 
+use crate::store::Seat;
 use crate::wasi::Guest;
 pub use client::{HttpClient, HttpOptions, HttpOptionsError, Proxy, Resolver};
 use exchange::Caller;
@@ -73,11 +74,13 @@ impl Guest {
     }
 }
 
-pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
-    types::add_to_linker::<Guest, WasiHttp>(linker, &Default::default(), Guest::http)?;
+pub(crate) fn link(linker: &mut Linker<Seat>) -> wasmtime::Result<()> {
+    types::add_to_linker::<Seat, WasiHttp>(linker, &Default::default(), |seat| {
+        seat.guest().http()
+    })?;
     let mut handler = linker.instance("wasi:http/outgoing-handler@0.2.12")?;
     handler.func_wrap("handle", |mut store, (request, options)| {
-        let guest: &mut Guest = store.data_mut();
+        let guest = store.data_mut().guest();
         // Wasmtime spawns the request on the current runtime, which must not be the caller's.
         let runtime = guest.runtime()?;
         let _inside = runtime.enter();
@@ -89,7 +92,7 @@ pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     bound_request_parts(linker.allow_shadowing(true))
 }
 
-fn bound_request_parts(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+fn bound_request_parts(linker: &mut Linker<Seat>) -> wasmtime::Result<()> {
     type Request = Resource<types::OutgoingRequest>;
     let too_long =
         |part: Option<&String>| part.is_some_and(|part| part.len() > MAX_REQUEST_PART_BYTES);
@@ -98,7 +101,7 @@ fn bound_request_parts(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
         "[method]outgoing-request.set-method",
         move |mut store, (request, method): (Request, types::Method)| match &method {
             types::Method::Other(name) if too_long(Some(name)) => Ok((Err(()),)),
-            _ => Ok((store.data_mut().http().set_method(request, method)?,)),
+            _ => Ok((store.data_mut().guest().http().set_method(request, method)?,)),
         },
     )?;
     types.func_wrap(
@@ -107,7 +110,7 @@ fn bound_request_parts(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
             Ok((if too_long(authority.as_ref()) {
                 Err(())
             } else {
-                store.data_mut().http().set_authority(request, authority)?
+                store.data_mut().guest().http().set_authority(request, authority)?
             },))
         },
     )?;
@@ -117,7 +120,7 @@ fn bound_request_parts(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
             Ok((if too_long(path.as_ref()) {
                 Err(())
             } else {
-                store.data_mut().http().set_path_with_query(request, path)?
+                store.data_mut().guest().http().set_path_with_query(request, path)?
             },))
         },
     )

@@ -2,8 +2,8 @@
 
 use wasmtime::component::{ComponentType, Linker, Lower};
 
-use super::Guest;
 use crate::plugin::CONFIG_INTERFACES;
+use crate::store::Seat;
 
 #[derive(ComponentType, Lower)]
 #[component(variant)]
@@ -18,15 +18,16 @@ enum StoreError {
     Io(String),
 }
 
-pub(super) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+pub(super) fn link(linker: &mut Linker<Seat>) -> wasmtime::Result<()> {
     for name in CONFIG_INTERFACES {
         let mut interface = linker.instance(name)?;
-        interface.func_wrap("get", |store, (key,): (String,)| {
-            let found = store.data().grants.config.iter().find(|(name, _)| *name == key);
+        interface.func_wrap("get", |mut store, (key,): (String,)| {
+            let found =
+                store.data_mut().guest().grants.config.iter().find(|(name, _)| *name == key);
             Ok((Ok::<_, StoreError>(found.map(|(_, value)| value.clone())),))
         })?;
-        interface.func_wrap("get-all", |store, ()| {
-            Ok((Ok::<_, StoreError>(store.data().grants.config.clone()),))
+        interface.func_wrap("get-all", |mut store, ()| {
+            Ok((Ok::<_, StoreError>(store.data_mut().guest().grants.config.clone()),))
         })?;
     }
     Ok(())

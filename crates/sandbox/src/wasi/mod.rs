@@ -27,17 +27,17 @@ use crate::http::{self, Outgoing};
 use crate::instance::saturate;
 use crate::replay::Player;
 use crate::schedule::Scheduler;
+use crate::store::Seat;
 use crate::{Failure, Grants, Host, Limits};
 pub(crate) use cli::{Console, Exit};
 
-/// The data of a call's store.
+/// What a call brings to its store.
 pub(crate) struct Guest {
     pub control: Arc<Control>,
     pub kept: Arc<Mutex<Kept>>,
     pub scheduler: Arc<Scheduler>,
     pub host: Arc<dyn Host>,
     pub limits: Limits,
-    pub memory_used: u64,
     pub table: ResourceTable,
     pub outgoing: Option<Outgoing>,
     grants: Arc<Grants>,
@@ -69,7 +69,6 @@ impl Guest {
             scheduler,
             host,
             limits,
-            memory_used: 0,
             table,
             outgoing: None,
             grants,
@@ -103,22 +102,22 @@ impl Drop for Guest {
     }
 }
 
-impl IoView for Guest {
+impl IoView for Seat {
     fn table(&mut self) -> &mut ResourceTable {
-        &mut self.table
+        &mut self.guest().table
     }
 }
 
 /// Every interface is linked for every plugin, because toolchains import what their program never
 /// uses. What was not granted is refused when it is called.
-pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
+pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Seat>> {
     let mut linker = Linker::new(engine);
     macro_rules! link {
         ($data:ty, $get:expr; $($($part:ident)::+),+) => {
-            $($($part)::+::add_to_linker::<Guest, $data>(&mut linker, $get)?;)+
+            $($($part)::+::add_to_linker::<Seat, $data>(&mut linker, $get)?;)+
         };
     }
-    link!(HasSelf<Guest>, |guest| guest;
+    link!(HasSelf<Guest>, Seat::guest;
         wasi::cli::environment, wasi::cli::exit, wasi::cli::stdin, wasi::cli::stdout, wasi::cli::stderr,
         wasi::cli::terminal_input, wasi::cli::terminal_output,
         wasi::cli::terminal_stdin, wasi::cli::terminal_stdout, wasi::cli::terminal_stderr,
@@ -127,15 +126,15 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
         wasi::random::random, wasi::random::insecure, wasi::random::insecure_seed,
         tool::belay::tool::host
     );
-    link!(WasiSockets, Guest::sockets;
+    link!(WasiSockets, |seat| seat.guest().sockets();
         wasi::sockets::instance_network, wasi::sockets::ip_name_lookup,
         wasi::sockets::tcp, wasi::sockets::tcp_create_socket,
         wasi::sockets::udp, wasi::sockets::udp_create_socket
     );
-    wasi::sockets::network::add_to_linker::<Guest, WasiSockets>(
+    wasi::sockets::network::add_to_linker::<Seat, WasiSockets>(
         &mut linker,
         &Default::default(),
-        Guest::sockets,
+        |seat| seat.guest().sockets(),
     )?;
     wasmtime_wasi_io::add_to_linker_async(&mut linker)?;
     config::link(&mut linker)?;

@@ -7,6 +7,7 @@ use belay_supervisor::text::visible;
 use belay_supervisor::{
     Caller, CancellationToken, Outcome, Progress, Refusal, Request, Supervisor,
 };
+use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ContentBlock, ProgressNotificationParam, ProgressToken,
@@ -21,6 +22,8 @@ const REASON: &str = "belay/reason";
 
 /// Progress that comes faster than the client takes it is dropped, past this many reports.
 const PROGRESS_BACKLOG: usize = 16;
+
+pub(super) type Reporter = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// Who makes a request, and what ends it.
 #[derive(Clone)]
@@ -47,6 +50,25 @@ pub(super) fn request(
     }
 }
 
+/// Turns a plugin's reports into notes for the client.
+pub(super) fn reporter(
+    token: ProgressToken,
+    send: impl Fn(ProgressNotificationParam) + Send + Sync + 'static,
+) -> Reporter {
+    let reached = Mutex::new(None);
+    Arc::new(move |report| {
+        let mut reached = reached.lock();
+        // The protocol demands that progress rises, whatever a plugin says.
+        if Some(report.done) > *reached {
+            *reached = Some(report.done);
+            let mut note = ProgressNotificationParam::new(token.clone(), report.done as f64);
+            note.total = report.total.map(|total| total as f64);
+            note.message = report.message.map(|message| visible(&message).into_owned());
+            send(note);
+        }
+    })
+}
+
 /// Makes the call, and passes its progress on if the client asked for that.
 pub(super) async fn make(
     supervisor: &Supervisor,
@@ -67,29 +89,21 @@ async fn make_reporting(
     token: ProgressToken,
     context: &RequestContext<RoleServer>,
 ) -> Outcome {
-    let (sender, mut reports) = mpsc::channel::<Progress>(PROGRESS_BACKLOG);
-    request.progress = Some(Arc::new(move |report| drop(sender.try_send(report))));
+    let (sender, mut reports) = mpsc::channel(PROGRESS_BACKLOG);
+    request.progress = Some(reporter(token, move |note| drop(sender.try_send(note))));
     let (finish, mut finished) = tokio::sync::oneshot::channel::<()>();
     let calling = async {
         let _finish = finish;
         supervisor.call(caller, request).await
     };
     let reporting = async {
-        let mut reached = None;
         loop {
-            let report = tokio::select! {
+            let note = tokio::select! {
                 biased;
-                Some(report) = reports.recv() => report,
+                Some(note) = reports.recv() => note,
                 _ = &mut finished => return,
             };
-            // The protocol demands that progress rises, whatever a plugin says.
-            if Some(report.done) > reached {
-                reached = Some(report.done);
-                let mut note = ProgressNotificationParam::new(token.clone(), report.done as f64);
-                note.total = report.total.map(|total| total as f64);
-                note.message = report.message.map(|message| visible(&message).into_owned());
-                let _ = context.ct.run_until_cancelled(context.peer.notify_progress(note)).await;
-            }
+            let _ = context.ct.run_until_cancelled(context.peer.notify_progress(note)).await;
         }
     };
     tokio::join!(calling, reporting).0

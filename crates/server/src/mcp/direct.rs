@@ -2,7 +2,7 @@
 //!
 //! This only recognises what is plainly valid. Anything else, and so every error, is left to rmcp.
 
-use belay_supervisor::Supervisor;
+use belay_supervisor::{Request, Supervisor};
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use rmcp::model::{ProtocolVersion, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
@@ -10,25 +10,24 @@ use rmcp::transport::common::http_header::{
     HEADER_MCP_METHOD, HEADER_MCP_NAME, HEADER_MCP_PROTOCOL_VERSION, HEADER_SESSION_ID,
 };
 
-use super::call::{self, Visit};
+use super::call::{self, Reporter, Visit};
 use super::handler::REVISIONS;
 use super::wire::Call;
 
 const ACCEPTS: [&str; 2] =
     ["application/json, text/event-stream", "text/event-stream, application/json"];
 
-/// Whether a call needs no reports of progress, and says of itself what its revision asks.
+/// Whether a call says of itself what its revision asks.
 fn is_plain(call: &Call, revision: &ProtocolVersion) -> bool {
     let no_meta = RequestMetaObject::default();
     let meta = call.params.meta.as_ref().unwrap_or(&no_meta);
-    let agrees = match revision.has_initialize() {
+    match revision.has_initialize() {
         true => meta.protocol_version().is_none(),
         false => {
             meta.protocol_version().as_ref() == Some(revision)
                 && meta.missing_required_keys(revision).is_empty()
         }
-    };
-    agrees && meta.get_progress_token().is_none()
+    }
 }
 
 /// The revision of a plain call whose headers are as the SDKs write them.
@@ -45,7 +44,9 @@ pub(super) fn over_http(headers: &HeaderMap, call: &Call) -> Option<&'static Pro
     let is_usual = is(CONTENT_TYPE.as_str(), "application/json")
         && ACCEPTS.iter().any(|accept| is(ACCEPT.as_str(), accept))
         && is_single(HEADER_SESSION_ID);
-    (agrees && is_usual && is_plain(call, revision)).then_some(revision)
+    // Reports of progress need a stream of events for an answer.
+    let is_quiet = call.progress_token().is_none();
+    (agrees && is_usual && is_quiet && is_plain(call, revision)).then_some(revision)
 }
 
 /// The revision that a client on stdio speaks, once rmcp has accepted it.
@@ -77,9 +78,10 @@ pub(super) async fn answer(
     visit: &Visit,
     Call { id, mut params, .. }: Call,
     revision: &ProtocolVersion,
+    progress: Option<Reporter>,
 ) -> ServerJsonRpcMessage {
     let meta = params.meta.take().unwrap_or_default();
-    let request = call::request(params, &meta, visit);
+    let request = Request { progress, ..call::request(params, &meta, visit) };
     let mut result = call::result(supervisor.call(&visit.caller, request).await);
     result.result_type.take_if(|_| revision.has_initialize());
     ServerJsonRpcMessage::response(ServerResult::CallToolResult(result), id)

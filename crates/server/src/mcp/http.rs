@@ -115,7 +115,8 @@ async fn message(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Res
             endpoint.calls.enter(CallKey::new(&visit, &head, call.id.clone()), visit.clone());
         if let Some(revision) = direct::over_http(&head.headers, &call) {
             drop((head, bytes));
-            let answer = direct::answer(&endpoint.catalogue.supervisor, &visit, call, revision);
+            let answer =
+                direct::answer(&endpoint.catalogue.supervisor, &visit, call, revision, None);
             return Json(answer.await).into_response();
         }
         head.extensions.insert(Arc::new(entered));

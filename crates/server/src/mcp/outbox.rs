@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::streams::{BUFFER, Output};
 
 /// While a client leaves this much unread, no more of its requests are taken.
-const BACKLOG_LIMIT: usize = 16 << 20;
+pub(super) const BACKLOG_LIMIT: usize = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -35,12 +35,20 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes.lock().len() > BACKLOG_LIMIT
+    /// Leaves the message out if more than `backlog` bytes wait. A plugin could report progress
+    /// without end to a client that does not read.
+    pub fn offer(&self, message: &ServerJsonRpcMessage, backlog: usize) {
+        if self.waiting() <= backlog {
+            self.push(message);
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        self.bytes.lock().len()
     }
 
     pub async fn has_room(&self) {
-        while self.is_full() {
+        while self.waiting() > BACKLOG_LIMIT {
             self.taken.notified().await;
         }
     }

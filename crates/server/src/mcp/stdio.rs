@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use belay_supervisor::{Caller, CancellationToken, Supervisor};
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ClientRequest, ProtocolVersion, RequestId,
-    ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ProgressNotification, ProtocolVersion,
+    RequestId, ServerJsonRpcMessage,
 };
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
@@ -17,11 +17,11 @@ use rmcp::{RoleServer, ServiceExt};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 
-use super::call::Visit;
+use super::call::{self, Visit};
 use super::cancel::Calls;
 use super::direct::{self, Agreed};
 use super::handler::Handler;
-use super::outbox::Outbox;
+use super::outbox::{BACKLOG_LIMIT, Outbox};
 use super::prompt;
 use super::streams::{BUFFER, Input, Standard};
 use super::tools::Catalogue;
@@ -184,10 +184,20 @@ impl Lines {
         let entered = self.direct.enter(call.id.clone(), visit);
         let (catalogue, outbox, closing) =
             (self.catalogue.clone(), self.outbox.clone(), self.closing.clone());
+        let progress = call.progress_token().map(|token| {
+            let (outbox, cancel) = (outbox.clone(), entered.visit.cancel.clone());
+            call::reporter(token, move |note| {
+                if !cancel.is_cancelled() {
+                    let note = ProgressNotification::new(note);
+                    outbox.offer(&ServerJsonRpcMessage::notification(note.into()), BUFFER);
+                }
+            })
+        });
         tokio::spawn(async move {
             let (entered, _places) = (entered, places);
             let answer =
-                direct::answer(&catalogue.supervisor, &entered.visit, call, revision).await;
+                direct::answer(&catalogue.supervisor, &entered.visit, call, revision, progress)
+                    .await;
             // A client that has cancelled a call must get no answer to it.
             if !entered.visit.cancel.is_cancelled() || closing.is_cancelled() {
                 outbox.push(&answer);
@@ -206,9 +216,9 @@ impl Transport<RoleServer> for Lines {
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
         self.has_asked |= matches!(message, ServerJsonRpcMessage::Request(_));
         self.agreed.learn_from(&message);
-        // A plugin could report progress without end to a client that does not read.
-        if !(matches!(message, ServerJsonRpcMessage::Notification(_)) && self.outbox.is_full()) {
-            self.outbox.push(&message);
+        match message {
+            ServerJsonRpcMessage::Notification(_) => self.outbox.offer(&message, BACKLOG_LIMIT),
+            _ => self.outbox.push(&message),
         }
         ready(Ok(()))
     }
@@ -217,6 +227,10 @@ impl Transport<RoleServer> for Lines {
         while !self.ended.is_cancelled() {
             // Lets the calls of a long burst run before the rest of it is taken in.
             tokio::task::coop::consume_budget().await;
+            if self.input.buffer().is_empty() {
+                // A call that was just taken in need not wait for a read that finds nothing.
+                tokio::task::yield_now().await;
+            }
             self.outbox.has_room().await;
             if !self.fill_line().await {
                 self.ended.cancel();

@@ -8,7 +8,7 @@ use belay_supervisor::sandbox::screen;
 use rmcp::ErrorData;
 use rmcp::model::{
     CallToolRequest, CallToolRequestMethod, CallToolRequestParams, ClientJsonRpcMessage,
-    ClientRequest, JsonRpcVersion2_0, RequestId, ServerJsonRpcMessage, ServerResult,
+    ClientRequest, JsonRpcVersion2_0, ProgressToken, RequestId, ServerJsonRpcMessage, ServerResult,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -44,6 +44,10 @@ impl Call {
     pub fn read(bytes: &[u8]) -> Option<Self> {
         // serde would also take the fields from an array.
         serde_json::from_slice(bytes).ok().filter(|_| bytes.trim_ascii_start().starts_with(b"{"))
+    }
+
+    pub fn progress_token(&self) -> Option<ProgressToken> {
+        self.params.meta.as_ref()?.get_progress_token()
     }
 }
 

@@ -91,6 +91,11 @@ impl Amounts {
         Quantity::ALL.into_iter().zip(self.0).filter(|&(_, count)| count > 0)
     }
 
+    /// Each sum that `other` has a count for. A call has few, and most sums need not be fetched.
+    fn beside(&mut self, other: &Self) -> impl Iterator<Item = (&mut u128, u128)> {
+        self.0.iter_mut().zip(other.0.iter().copied()).filter(|&(_, count)| count > 0)
+    }
+
     pub fn count(&self, quantity: Quantity) -> u64 {
         u64::try_from(self[quantity]).unwrap_or(u64::MAX)
     }
@@ -118,16 +123,16 @@ impl IndexMut<Quantity> for Amounts {
 
 impl AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, other: &Self) {
-        for (sum, count) in self.0.iter_mut().zip(&other.0) {
-            *sum = sum.saturating_add(*count);
+        for (sum, count) in self.beside(other) {
+            *sum = sum.saturating_add(count);
         }
     }
 }
 
 impl SubAssign<&Self> for Amounts {
     fn sub_assign(&mut self, other: &Self) {
-        for (sum, count) in self.0.iter_mut().zip(&other.0) {
-            *sum = sum.saturating_sub(*count);
+        for (sum, count) in self.beside(other) {
+            *sum = sum.saturating_sub(count);
         }
     }
 }

@@ -126,7 +126,7 @@ impl Book<'_> {
     /// The value behind a record's content, unless it was never kept or has been collected.
     pub fn value(&self, content: &Content) -> Result<Option<Value>> {
         let digest = match content {
-            Content::Value(value) => return Ok(Some(value.clone())),
+            Content::Value(value) => return Ok(Some(Value::clone(value))),
             Content::Stored { sha256, .. } => sha256,
         };
         let Some(text) = self.store.content(digest)? else { return Ok(None) };

@@ -1,5 +1,7 @@
 //! Values that a record refers to: small ones in place, large ones once, by digest.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -41,13 +43,13 @@ pub(crate) fn sha256(text: &str) -> String {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    Value(Value),
+    Value(Arc<Value>),
     Stored { sha256: String, bytes: u64 },
 }
 
 impl Default for Content {
     fn default() -> Self {
-        Self::Value(Value::Null)
+        Self::Value(Arc::default())
     }
 }
 
@@ -58,7 +60,7 @@ impl Content {
         // Writing a `Value` cannot fail, and this is several times faster than its `Display`.
         let text = serde_json::to_string(value).unwrap_or_default();
         if text.len() <= INLINE_LIMIT && is_safe_inline(value, INLINE_DEPTH) {
-            return (Self::Value(value.clone()), None);
+            return (Self::Value(Arc::new(value.clone())), None);
         }
         (Self::Stored { sha256: sha256(&text), bytes: text.len() as u64 }, Some(text))
     }

@@ -20,6 +20,7 @@ mod fleet;
 mod ledger;
 mod open;
 mod query;
+mod queue;
 mod record;
 mod series;
 mod state;

@@ -107,7 +107,7 @@ pub fn outcome(code: Option<Code>) -> (Style, String) {
 pub fn brief(content: &Content) -> String {
     match content {
         Content::Value(value) => {
-            let mut given = value.clone();
+            let mut given = serde_json::Value::clone(value);
             given
                 .as_object_mut()
                 .into_iter()

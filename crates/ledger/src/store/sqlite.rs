@@ -1,11 +1,12 @@
 //! The ledger of one machine, in SQLite.
 
 use std::cell::Cell;
+use std::ffi::c_uint;
 use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
+use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags, OptionalExtension, Params, params};
 
 use super::{Begun, FORMAT, Position, Row, Scan, Store, Visit, known_format};
 use crate::Lanes;
@@ -24,8 +25,10 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
 
 pub(crate) struct Sqlite {
     connection: Connection,
-    /// The last record when the transaction began.
+    /// The last record.
     last: Cell<u64>,
+    /// SQLite's count of changes to the file, when this connection last committed.
+    version: Cell<Option<c_uint>>,
 }
 
 impl Sqlite {
@@ -54,7 +57,7 @@ impl Sqlite {
             connection.pragma_update(None, "user_version", FORMAT)?;
             connection.execute_batch("COMMIT")?;
         }
-        Ok(Self { connection, last: Cell::new(0) })
+        Ok(Self { connection, last: Cell::new(0), version: Cell::new(None) })
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
@@ -67,6 +70,13 @@ impl Sqlite {
         params: impl Params,
     ) -> Result<Option<T>> {
         Ok(self.connection.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
+    }
+
+    /// It covers other connections' changes once a transaction has taken its lock.
+    fn data_version(&self) -> Result<c_uint> {
+        let mut version = 0;
+        self.connection.file_control(Some(MAIN_DB), FileControl::DataVersion(&mut version))?;
+        Ok(version)
     }
 
     /// Copies what it can of the write-ahead log into the database, and waits for nobody.
@@ -95,7 +105,10 @@ impl Store for Sqlite {
     /// SQLite has one writer at a time, so every write is in all lanes.
     fn begin(&self, lanes: Option<&Lanes>, position: Option<&Position>) -> Result<Begun> {
         self.execute(if lanes.is_some() { "BEGIN IMMEDIATE" } else { "BEGIN" }, [])?;
-        self.last.set(self.value("SELECT max(seq) FROM records", [])?.flatten().unwrap_or(0));
+        // A plain `BEGIN` takes no lock until this query.
+        if self.version.take() != Some(self.data_version()?) || lanes.is_none() {
+            self.last.set(self.value("SELECT max(seq) FROM records", [])?.flatten().unwrap_or(0));
+        }
         let snapshot =
             || self.value("SELECT seq FROM documents WHERE kind = 'head' AND key = ''", []);
         let moved = match position {
@@ -137,11 +150,14 @@ impl Store for Sqlite {
             params![row.seq, row.notable.then_some(1), row.hash, body],
         )?;
         position.settled = row.seq;
+        self.last.set(row.seq);
         Ok(())
     }
 
     fn commit(&self) -> Result<()> {
-        self.execute("COMMIT", []).map(drop)
+        self.execute("COMMIT", [])?;
+        self.version.set(self.data_version().ok());
+        Ok(())
     }
 
     fn abandon(&self) {

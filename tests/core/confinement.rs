@@ -111,6 +111,24 @@ fn no_tool_reaches_belays_own_files_even_with_their_folder_mounted() {
 }
 
 #[test]
+fn another_deployments_files_are_masked_from_the_next_call_of_a_running_server() {
+    let world = world!().standard("");
+    let mut client = world.mcp(&["bot"]);
+    // Each name is first a new deployment, and then one that gains a profile. There are several
+    // rounds, since the upkeep might notice any one of them in time.
+    for (round, name) in ["one", "one", "two", "two", "three", "three"].into_iter().enumerate() {
+        let (profile, config) = (format!("{round}.toml"), format!("work/{name}.toml"));
+        let plugin = format!("source = 'builtin:files'\nprofile = '{profile}'\n");
+        world.write(&format!("work/{profile}"), "");
+        world.write(&config, format!("name = '{name}'\n[plugins.files]\n{plugin}"));
+        let read = json!({ "path": profile });
+        client.call("files_read-file", read.clone()).unwrap();
+        world.run(["check", "--config", &config]).ok();
+        assert_eq!(client.call("files_read-file", read).unwrap_err()["code"], "blocked");
+    }
+}
+
+#[test]
 fn a_revoked_grant_and_a_broken_config_bind_the_next_call_of_a_running_server() {
     let world = world!().standard("");
     world.write("work/a", "text");

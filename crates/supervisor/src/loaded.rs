@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use crate::budgets::{self, Terms};
 use crate::plugins::Granted;
+use crate::register::Others;
 use crate::stamp::Stamp;
 use crate::trust::Footing;
 use crate::{Error, Result, State};
@@ -80,7 +81,7 @@ pub struct Loaded {
     resolver: Option<Arc<dyn Resolver>>,
     stamp: Option<Stamp>,
     /// The files that other deployments keep from tools.
-    others: Vec<Stamp>,
+    others: Option<Others>,
 }
 
 fn tools_of(plugin: &Arc<Granted>) -> impl Iterator<Item = Tool> {
@@ -163,7 +164,7 @@ impl Loaded {
             caps,
             resolver,
             stamp,
-            others,
+            others: Some(others),
             ..Self::default()
         };
         Ok(Self { footings: crate::trust::footings(&loaded), ..loaded })
@@ -198,14 +199,19 @@ impl Loaded {
     /// Whether its files are as they were read. With a tool, only those that bear on its calls are
     /// looked at, so that the check costs the same however many plugins there are.
     pub(crate) fn is_current(&self, tool: Option<&str>) -> bool {
-        let current = |plugin: &Arc<Granted>| plugin.stamps.iter().all(Stamp::is_current);
-        self.stamp.as_ref().is_none_or(Stamp::is_current)
-            && match tool.and_then(|tool| self.tool(tool)) {
-                Some(tool) => current(&tool.plugin),
-                None => {
-                    self.plugins.values().all(current) && self.others.iter().all(Stamp::is_current)
-                }
-            }
+        let mut others = self.others.iter();
+        let Some(tool) = tool.and_then(|tool| self.tool(tool)) else {
+            let mut stamps = others.flat_map(|it| it.lists.iter().chain([&it.folder]));
+            return self.is_unedited() && stamps.all(Stamp::is_current);
+        };
+        self.stamp.iter().chain(&tool.plugin.stamps).all(Stamp::is_current)
+            && (tool.plugin.profile.mounts.is_empty() || others.all(|it| it.folder.is_current()))
+    }
+
+    /// Whether its own config, profiles and plugins are as they were read.
+    pub(crate) fn is_unedited(&self) -> bool {
+        let of_plugins = self.plugins.values().flat_map(|plugin| &plugin.stamps);
+        self.stamp.iter().chain(of_plugins).all(Stamp::is_current)
     }
 
     pub fn policy(&self) -> Option<&Policy> {

@@ -37,6 +37,14 @@ impl Settings {
     }
 }
 
+/// How the other deployments' lists of their own files stood when they were read.
+pub(crate) struct Others {
+    /// Whoever writes a list touches this afterwards, so a call needs one `stat` for them all.
+    pub folder: Stamp,
+    /// These also show a list whose writer died before it touched the folder.
+    pub lists: Vec<Stamp>,
+}
+
 /// A deployment's own files, with its config first.
 fn read_masked(list: &Path) -> Option<Vec<PathBuf>> {
     serde_json::from_slice(&std::fs::read(list).ok()?).ok()
@@ -63,14 +71,14 @@ impl State {
     }
 
     /// What no tool may reach: `own`, belay itself, its state, and the config, profiles and plugins
-    /// of every other deployment, which can lie inside this one's mounts. Also gives the stamps of
-    /// the files that list those.
+    /// of every other deployment, which can lie inside this one's mounts. Also gives the stamps that
+    /// tell when those have changed.
     pub(crate) fn masked(
         &self,
         mut own: Vec<PathBuf>,
         deployment: Option<&str>,
         read_from: SystemTime,
-    ) -> (Vec<PathBuf>, Vec<Stamp>) {
+    ) -> (Vec<PathBuf>, Others) {
         own.push(self.root().to_owned());
         own.extend(std::env::current_exe());
         // It shows belay's own environment and memory, and so the credentials.
@@ -80,7 +88,8 @@ impl State {
         let others = others.filter(|other| deployment.is_none_or(|own| other.file_name() != own));
         let lists: Vec<PathBuf> = others.map(|other| other.path().join(MASKED)).collect();
         own.extend(lists.iter().filter_map(|list| read_masked(list)).flatten());
-        (own, lists.into_iter().chain([folder]).map(|path| Stamp::new(path, read_from)).collect())
+        let lists = lists.into_iter().map(|list| Stamp::new(list, read_from)).collect();
+        (own, Others { folder: Stamp::new(folder, read_from), lists })
     }
 
     /// The deployment that a config file is bound to, found without reading the file.
@@ -139,6 +148,7 @@ impl State {
             let draft = tempfile::NamedTempFile::new_in(&folder)?;
             serde_json::to_writer(&draft, &masked)?;
             draft.persist(folder.join(MASKED)).map_err(|error| error.error)?;
+            std::fs::File::open(self.deployments_folder())?.set_modified(SystemTime::now())?;
         }
         Ok(())
     }

@@ -105,7 +105,10 @@ impl Core {
                     "restart belay to use it",
                 ));
             }
-            self.state.register(&self.ledger, &next, false)?;
+            // Registering makes other processes reload, so a reload that one of them caused must not.
+            if !loaded.is_unedited() {
+                self.state.register(&self.ledger, &next, false)?;
+            }
             (loaded, *stale) = (Arc::new(next), false);
             *self.loaded.lock() = loaded.clone();
         }

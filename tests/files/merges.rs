@@ -167,6 +167,56 @@ fn a_read_mount_cannot_be_reviewed() {
     world.run(["check"]).exits(2).says("no changes to review");
 }
 
+/// The reviewed world, with the plugin `side` under this profile. `more` is added to the config.
+fn beside(profile: &str, more: &str) -> World {
+    let side = "[plugins.side]\nsource = 'builtin:files'\nprofile = 'side.toml'\n";
+    let world = reviewed(&format!("{side}{more}"), "");
+    world.write("side.toml", profile);
+    world.write("work/inner/kept", "");
+    world.write("workshop/kept", "");
+    std::os::unix::fs::symlink("work", world.path("alias")).unwrap();
+    world
+}
+
+fn plain(host: &str) -> String {
+    format!("[[mounts]]\nhost = '{host}'\naccess = 'write'\n")
+}
+
+const BOTH: &str = "[agents.both]\ntools = ['files_*', 'side_write-file']\n";
+
+#[test]
+fn a_plain_mount_that_lets_an_agent_round_a_review_is_a_config_error() {
+    for host in ["work", "work/inner", ".", "alias"] {
+        let world = beside(&plain(host), BOTH);
+        let check = world.run(["check"]).exits(2);
+        check.says("side.toml").says("work.toml:1").says("agent both").says("here too");
+        world.call("both", "side_write-file", json!({ "path": "a", "content": "x" })).exits(2);
+    }
+}
+
+#[test]
+fn a_mount_that_is_no_way_round_a_review_is_accepted() {
+    let (review, read) = ("review = 'merge'\n", "[[mounts]]\nhost = 'work'\n");
+    for (profile, config) in [
+        (plain("workshop"), BOTH),
+        (plain("work") + review, BOTH),
+        (read.to_owned(), BOTH),
+        (plain(".") + read, BOTH),
+        (plain(".") + &plain("work") + review, BOTH),
+        (plain("work"), "[agents.other]\ntools = ['side_*']\n"),
+        (plain("work"), &format!("{BOTH}[tools.side_write-file]\nclass = 'read-private'\n")),
+    ] {
+        beside(&profile, config).run(["check"]).ok();
+    }
+}
+
+#[test]
+fn a_review_holds_through_the_other_mounts_of_its_profile() {
+    let world = reviewed("", &MOUNT.replace("/work", "/again")).at_tier("bot", "T2");
+    script(&world, "job", [write("/again/notes", "two\n")]).ok().says("Only this run");
+    assert_eq!(world.read("work/notes").unwrap(), "one\n");
+}
+
 #[test]
 fn a_reviewer_is_told_of_content_that_is_not_shown_and_of_where_a_moved_file_changed() {
     let world = reviewed("", "");

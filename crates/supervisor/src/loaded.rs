@@ -142,6 +142,7 @@ impl Loaded {
             output_schema: tool.function().output_schema.clone(),
         };
         let policy = Policy::bind(config.clone(), &tools.iter().map(shape).collect::<Vec<_>>())?;
+        crate::merge::refuse_ways_round(&policy)?;
         let names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
         let caps =
             config.budgets.iter().map(|budget| budgets::cap(budget, &config, &names)).collect();

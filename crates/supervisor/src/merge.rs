@@ -1,5 +1,7 @@
 //! Review at the merge: showing, merging and discarding a run's unmerged work.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -7,7 +9,7 @@ use belay_files::{
     CommitError, Diff, Grant, Journal, Merge, Mounts, Obstacle, Origin, RunName, Unmerged,
 };
 use belay_ledger::Event;
-use belay_policy::Config;
+use belay_policy::{Config, Mount, Policy, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::plugins::mount_spec;
@@ -55,6 +57,55 @@ pub(crate) fn refuse_in_a_fleet(config: &Config) -> Result<()> {
             .error(problem, "remove `review`, or run this deployment on one machine")
             .into())
     })
+}
+
+/// A profile's mounts, each with the folder that it leads to.
+type Resolved<'a> = Vec<(PathBuf, &'a Mount)>;
+
+fn resolved(profile: &Profile) -> Resolved<'_> {
+    let real = |mount: &Mount| mount.host.canonicalize().unwrap_or_else(|_| mount.host.clone());
+    profile.mounts.iter().map(|mount| (real(mount), mount)).collect()
+}
+
+/// The mount through which a profile changes files in a reviewed folder at once, if there is one.
+fn way_round<'a>(reviewed: &Path, mounts: &Resolved<'a>) -> Option<&'a Mount> {
+    let is_open = |folder: &Path| {
+        let shared = if folder.starts_with(reviewed) { folder } else { reviewed };
+        // A profile's own reviewed mounts hold through its others, and so does an inner read mount.
+        let guards = |(other, mount): &(PathBuf, &Mount)| {
+            let is_inner = other != folder && other.starts_with(folder);
+            shared.starts_with(other) && (mount.reviewed || (!mount.writable && is_inner))
+        };
+        shared.starts_with(folder) && !mounts.iter().any(guards)
+    };
+    mounts.iter().find(|(folder, mount)| mount.writable && is_open(folder)).map(|it| it.1)
+}
+
+/// An agent whose changes to a folder are reviewed must have no tool that makes them unreviewed.
+pub(crate) fn refuse_ways_round(policy: &Policy) -> Result<()> {
+    let config = policy.config();
+    if !config.plugins.values().flat_map(|it| &it.profile.mounts).any(|mount| mount.reviewed) {
+        return Ok(());
+    }
+    for agent in config.agents.keys() {
+        let writers =
+            policy.tools().filter(|tool| !tool.read_only() && policy.lists(agent, &tool.name));
+        let profiles: BTreeMap<_, _> = writers.map(|tool| (&tool.plugin, &tool.profile)).collect();
+        let plugins: Vec<_> = profiles.into_iter().map(|(name, it)| (name, resolved(it))).collect();
+        let all = plugins.iter().flat_map(|(_, mounts)| mounts);
+        for (folder, reviewed) in all.filter(|(_, mount)| mount.reviewed) {
+            let found = plugins.iter().find_map(|(name, it)| Some((name, way_round(folder, it)?)));
+            if let Some((plugin, plain)) = found {
+                let problem = format!(
+                    "through this mount of the plugin {plugin}, the agent {agent} can change files without the review that {} asks for",
+                    reviewed.place
+                );
+                let fix = "add `review = \"merge\"` here too, or make this a read mount";
+                return Err(plain.place.error(problem, fix).into());
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Keeping {

@@ -114,3 +114,52 @@ fn a_stop_that_found_the_ledger_locked_is_sent_later() {
     drop(lock);
     assert_eq!(events(&mock, 1), ["stop"]);
 }
+
+/// A webhook that is sent nothing until `reveal` gives its URL.
+const LATE: &str = "[[webhooks]]\nurl = \"${LATE_URL}\"\n";
+
+fn reveal(world: &mut World, mock: &Mock) {
+    world.env.push(("LATE_URL".into(), mock.url("/hook")));
+}
+
+fn edit(world: &World, old: &str, new: &str) {
+    let config = world.read("belay.toml").unwrap();
+    assert!(config.contains(old));
+    world.write("belay.toml", config.replace(old, new));
+}
+
+#[test]
+fn reordering_and_inserting_webhooks_neither_skips_nor_repeats_news() {
+    let [late, sound, new] = [(); 3].map(|()| Mock::answering(""));
+    let listed = format!("{LATE}{}", webhook(&sound, ""));
+    let mut world = started(&listed);
+    world.run(["kill", "--agent", "other"]).ok();
+    edit(&world, &listed, &format!("{}{}{LATE}", webhook(&sound, ""), webhook(&new, "")));
+    reveal(&mut world, &late);
+    echo(&world, "bot").ok();
+    world.run(["demote", "bot", "T0"]).ok();
+    assert_eq!(events(&sound, 2), ["stop", "demotion"]);
+    assert_eq!(events(&new, 1), ["demotion"]);
+    assert_eq!(events(&late, 2), ["stop", "demotion"]);
+
+    for entry in std::fs::read_dir(ledger_file(&world).parent().unwrap()).unwrap() {
+        let stored = std::fs::read(entry.unwrap().path()).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&stored).contains("/hook"));
+    }
+}
+
+#[test]
+fn an_edited_webhook_keeps_its_unsent_news() {
+    let [late, new] = [(); 2].map(|()| Mock::answering(""));
+    let mut world = started(LATE);
+    world.run(["kill", "--agent", "other"]).ok();
+    let narrowed = format!("{LATE}events = [\"stop\", \"demotion\"]\n");
+    edit(&world, LATE, &format!("{}{narrowed}", webhook(&new, "")));
+    echo(&world, "bot").ok();
+    // No process loads this edit before the command that makes the news.
+    edit(&world, "${LATE_URL}", "${LATE_URL}/moved");
+    reveal(&mut world, &late);
+    world.run(["demote", "bot", "T0"]).ok();
+    assert_eq!(events(&new, 1), ["demotion"]);
+    assert_eq!(events(&late, 2), ["stop", "demotion"]);
+}

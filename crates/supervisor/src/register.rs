@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::call::BASIS_CHANGED;
 use crate::stamp::Stamp;
 use crate::trust::Footing;
+use crate::webhooks::{are_enlisted, enlist};
 use crate::{Error, Loaded, Result, State};
 
 const SETTINGS: &str = "settings";
@@ -122,7 +123,7 @@ impl State {
             crate::merge::refuse_in_a_fleet(config)?;
             self.list_masked(config)?;
         }
-        if ledger.read(|book| Ok(is_known(book)))? {
+        if ledger.read(|book| Ok(is_known(book) && are_enlisted(book, config)?))? {
             return Ok(());
         }
         ledger.write(|book| {
@@ -134,6 +135,7 @@ impl State {
             {
                 return Ok(Err(taken(config, bound)));
             }
+            enlist(book, config)?;
             if !is_known(book) {
                 self.record_config(book, config, loaded)?;
             }
@@ -163,7 +165,6 @@ impl State {
         let agents = config.agents.keys().map(|agent| agent.as_str().into()).collect();
         book.append(Event::Config { path: config.path.clone(), digest: loaded.digest(), agents })?;
         book.void_approvals(BASIS_CHANGED, |_| true)?;
-        crate::webhooks::enlist(book, config)?;
         let unmetered = config.budgets.iter().filter(|budget| {
             matches!(budget.limit, Limit::Rate(_) | Limit::Hours(_) | Limit::RunLength(_))
         });

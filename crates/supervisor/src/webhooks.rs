@@ -23,6 +23,9 @@ use crate::{Deployment, State};
 
 const CONSOLE: &str = "console";
 
+/// The keys of the webhooks of the last config that was loaded.
+const ENLISTED: &str = "webhooks";
+
 /// How long a process that is ending goes on sending. The next one takes up the rest.
 pub(crate) const AT_EXIT: Duration = Duration::from_secs(2);
 const REQUEST_TIME: Duration = Duration::from_secs(5);
@@ -45,16 +48,49 @@ struct Cursor {
     failures: u32,
 }
 
-/// A webhook goes by its place in the config, since its URL can be a secret and can be rotated.
-fn key(index: usize) -> String {
-    format!("webhook/{index}")
+/// Where a webhook's cursor is kept. It holds only digests, since a URL can be a secret.
+fn key(webhook: &Webhook) -> String {
+    let events = WebhookEvent::ALL.iter().filter(|event| webhook.events.contains(event));
+    let rest = digest(events.map(ToString::to_string).chain(webhook.secret_digest.clone()));
+    format!("webhook/{}/{rest}", webhook.url_digest)
 }
 
-/// Starts each new webhook at the present, so that it is not sent all that went before.
+fn keys(config: &Config) -> Vec<String> {
+    config.webhooks.iter().map(key).collect()
+}
+
+fn have_one_url(key: &str, other: &str) -> bool {
+    key.split('/').nth(1) == other.split('/').nth(1)
+}
+
+pub(crate) fn are_enlisted(book: &Book<'_>, config: &Config) -> Result<bool, LedgerError> {
+    Ok(book.note(ENLISTED)? == Some(keys(config)))
+}
+
+/// Gives each new webhook a cursor. One that comes as another goes is taken for an edit of it, and
+/// gets its unsent news. Any other starts at the present, so that it is not sent all that went before.
+///
+/// No cursor is dropped, since a node of a fleet may still run on the earlier config.
 pub(crate) fn enlist(book: &mut Book<'_>, config: &Config) -> Result<(), LedgerError> {
-    let start = Cursor { sent_to: book.last_seq(), ..Cursor::default() };
-    (Settings::read(book)?.webhooks..config.webhooks.len())
-        .try_for_each(|index| book.put_note(&key(index), &start))
+    let before: Vec<String> = match book.note(ENLISTED)? {
+        Some(keys) => keys,
+        // A ledger without the list kept its cursors by position.
+        None => (0..Settings::read(book)?.webhooks).map(|at| format!("webhook/{at}")).collect(),
+    };
+    let now = keys(config);
+    let mut gone: Vec<_> = before.iter().filter(|key| !now.contains(key)).collect();
+    let mut added: Vec<_> = now.iter().filter(|key| !before.contains(key)).collect();
+    // Those that keep a URL choose first.
+    added.sort_by_key(|key| !gone.iter().any(|old| have_one_url(key, old)));
+    for key in added {
+        let was = gone.iter().position(|old| have_one_url(key, old));
+        let was = was.or((!gone.is_empty()).then_some(0)).map(|at| gone.remove(at));
+        let inherited = was.map(|old| book.note::<Cursor>(old)).transpose()?.flatten();
+        let start = inherited.map_or(book.last_seq(), |cursor| cursor.sent_to);
+        let sent_to = book.note::<Cursor>(key)?.map_or(start, |own| own.sent_to.max(start));
+        book.put_note(key, &Cursor { sent_to, ..Cursor::default() })?;
+    }
+    book.put_note(ENLISTED, &now)
 }
 
 type News = (Entry, WebhookEvent, String);
@@ -76,12 +112,8 @@ fn next_news(
 }
 
 /// Takes the lease on a webhook's next piece of news, if there is any and it is due.
-fn take_next(
-    ledger: &Ledger,
-    index: usize,
-    webhook: &Webhook,
-) -> Result<Option<(Cursor, News)>, LedgerError> {
-    let key = key(index);
+fn take_next(ledger: &Ledger, webhook: &Webhook) -> Result<Option<(Cursor, News)>, LedgerError> {
+    let key = key(webhook);
     let due = ledger.read(|book| {
         let due =
             |cursor: &Cursor| cursor.not_before <= book.now() && cursor.sent_to < book.last_seq();
@@ -188,7 +220,7 @@ fn post(
 /// Moves a cursor past some news, or else sets when to try again. Says whether it moved.
 fn advance(
     book: &mut Book<'_>,
-    index: usize,
+    key: &str,
     cursor: Cursor,
     news: &Entry,
     was_sent: bool,
@@ -201,8 +233,8 @@ fn advance(
         false => Cursor { not_before, failures: cursor.failures + 1, ..cursor },
     };
     // If this process was frozen past its lease, another has gone on, and must not be set back.
-    if book.note::<Cursor>(&key(index))?.is_some_and(|now| now.sent_to == cursor.sent_to) {
-        book.put_note(&key(index), &next)?;
+    if book.note::<Cursor>(key)?.is_some_and(|now| now.sent_to == cursor.sent_to) {
+        book.put_note(key, &next)?;
     }
     Ok(moves)
 }
@@ -211,7 +243,7 @@ fn advance(
 fn serve(
     ledger: &Ledger,
     config: &Config,
-    (index, webhook): (usize, &Webhook),
+    webhook: &Webhook,
     within: Option<Duration>,
 ) -> Result<Option<String>, LedgerError> {
     // A shell that lacks the secret must neither delay the news nor count as a failed try.
@@ -221,7 +253,7 @@ fn serve(
     };
     let start = Instant::now();
     while let Some(left) = within.unwrap_or(REQUEST_TIME).checked_sub(start.elapsed())
-        && let Some((cursor, news)) = take_next(ledger, index, webhook)?
+        && let Some((cursor, news)) = take_next(ledger, webhook)?
     {
         let (seq, left) = (news.0.seq, within.map_or(REQUEST_TIME, |_| left));
         let (mark, console) =
@@ -231,7 +263,7 @@ fn serve(
         let moved = ledger.write_in(
             &Lanes::of_webhooks(),
             |_| false,
-            |book| advance(book, index, cursor, &news.0, sent.is_ok()),
+            |book| advance(book, &key(webhook), cursor, &news.0, sent.is_ok()),
         )?;
         if let Err(fault) = sent {
             let fate = if moved { "is given up after a day" } else { "will be tried again" };
@@ -244,8 +276,8 @@ fn serve(
 /// Serves every webhook and says what failed. Each has a thread, so one that stalls delays no
 /// other, and the caller's thread may belong to a runtime.
 pub(crate) fn deliver(ledger: &Ledger, config: &Config, within: Option<Duration>) -> Vec<String> {
-    let fault = |(index, webhook): (usize, &Webhook)| {
-        let fault = match serve(ledger, config, (index, webhook), within) {
+    let fault = |webhook: &Webhook| {
+        let fault = match serve(ledger, config, webhook, within) {
             Err(LedgerError::Busy) => return None,
             served => served.unwrap_or_else(|error| Some(error.to_string()))?,
         };
@@ -253,7 +285,7 @@ pub(crate) fn deliver(ledger: &Ledger, config: &Config, within: Option<Duration>
     };
     std::thread::scope(|scope| {
         let start = |it| std::thread::Builder::new().spawn_scoped(scope, move || fault(it)).ok();
-        let senders: Vec<_> = config.webhooks.iter().enumerate().filter_map(start).collect();
+        let senders: Vec<_> = config.webhooks.iter().filter_map(start).collect();
         senders.into_iter().filter_map(|sender| sender.join().ok()?).collect()
     })
 }
@@ -275,7 +307,16 @@ impl State {
                 .ok()
                 .filter(|it| it.webhooks > 0)?;
             Some(match Config::load(deployment.config_path().ok()??) {
-                Ok(config) => deliver(&deployment.ledger, &config, Some(AT_EXIT)),
+                Ok(config) => {
+                    let ledger = &deployment.ledger;
+                    // The config may have been edited since any process loaded it.
+                    if !ledger.read(|book| are_enlisted(book, &config)).ok()? {
+                        let gives_up = |waited| waited > LEDGER_PATIENCE;
+                        let lanes = Lanes::of_webhooks();
+                        ledger.write_in(&lanes, gives_up, |book| enlist(book, &config)).ok()?;
+                    }
+                    deliver(ledger, &config, Some(AT_EXIT))
+                }
                 Err(error) => {
                     vec![format!("the webhooks of {name} wait for a valid config: {error}")]
                 }

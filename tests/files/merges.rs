@@ -147,6 +147,18 @@ fn the_merge_is_t1_s_approval_but_rules_budgets_and_t0_still_hold() {
 }
 
 #[test]
+fn the_repeat_of_a_call_that_a_person_ran_says_whether_its_changes_wait_for_a_merge() {
+    let ask = "[[rules]]\nclass = \"write\"\naction = \"ask\"\n";
+    for (world, waits) in [(reviewed(ask, ""), true), (world!().standard(ask), false)] {
+        let call = || script(&world, "job", [write("notes", "two\n")]);
+        let held = call().refused("pending-approval");
+        world.run(["approve", held["approval"].as_str().unwrap(), "--execute", "--yes"]).ok();
+        assert_eq!(call().ok().stdout.contains("Only this run"), waits);
+        assert_eq!(world.records("effect").len(), 1);
+    }
+}
+
+#[test]
 fn the_operator_s_own_call_waits_for_a_merge_too() {
     let world = reviewed("", "");
     let arguments = r#"{"path": "notes", "content": "two"}"#;

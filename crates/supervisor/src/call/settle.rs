@@ -194,19 +194,18 @@ pub(super) fn turn_away(
         ApprovalState::Done { ended: done } => match (done.code, &done.result) {
             (None, Some(result)) => {
                 let result = book.value(result)?.unwrap_or_default();
-                let (call, run, note) =
-                    (done.subject.call.clone(), subject.run.clone(), edit_note(&approval, book)?);
+                let (call, run) = (done.subject.call.clone(), subject.run.clone());
                 let files_changed = done.used.count(Quantity::FilesChanged);
-                ended.result.clone_from(&done.result);
-                let mut outcome = Ok(Reply {
-                    call,
-                    run,
-                    result,
-                    note,
-                    files_changed,
-                    unmerged: false,
-                    preview: None,
+                let unmerged = book.call(&call)?.iter().any(|entry| {
+                    matches!(&entry.record.event, Event::Effect(it) if it.effect.is_unmerged())
                 });
+                let note = edit_note(&approval, book)?
+                    .into_iter()
+                    .chain(unmerged.then(|| AWAITS_MERGE.to_owned()))
+                    .reduce(|first, second| format!("{first} {second}"));
+                ended.result.clone_from(&done.result);
+                let mut outcome =
+                    Ok(Reply { call, run, result, note, files_changed, unmerged, preview: None });
                 job.finish(book, ended, &mut outcome, told)?;
                 return Ok(Step::Done(outcome));
             }

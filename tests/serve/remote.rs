@@ -35,6 +35,10 @@ fn the_watch_commands_print_the_same_from_a_server_as_from_the_state_folder() {
             let remote = served.remotely(&key, args).ok().stdout;
             let here = world.run(args).ok().stdout;
             assert!(!here.is_empty());
+            // A server does not say where its state folder is.
+            let here = here
+                .replace(&format!("state in {}", world.state.display()), "state on the server")
+                .replace(&format!("\"state\":{},", json!(world.state)), "");
             assert_eq!(remote.replace(&format!(" --server {}", served.url), ""), here, "{args:?}");
         }
     }

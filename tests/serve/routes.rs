@@ -140,6 +140,16 @@ fn the_answer_to_an_unknown_id_names_no_command_and_no_folder() {
 }
 
 #[test]
+fn the_status_does_not_say_where_the_state_folder_is() {
+    let served = crate::served::standard();
+    let (key, state) = (served.operator("ops", "view").key, served.world.state.to_str().unwrap());
+    let status = served.get(&key, "/api/status").is(200);
+    assert_eq!(status["deployments"][0]["name"], "acme");
+    assert!(!status.to_string().contains(state), "{status}");
+    assert_eq!(served.world.json(["status"])["state"], state);
+}
+
+#[test]
 fn a_removed_operator_loses_their_key_login_and_tokens_on_every_server_at_once() {
     let first = crate::served::standard();
     let second = Served::start(first.world.clone(), &[]);

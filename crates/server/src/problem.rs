@@ -109,7 +109,7 @@ impl Problem {
             Self::Fault(fault) => fault,
             Self::Supervisor(error) => error.into(),
         };
-        let hide = |text: String| text.replace(&*state.to_string_lossy(), "the state folder");
+        let hide = |text: String| without_path(state, &text);
         let hint = fault.hint.filter(|hint| !hint.contains("`belay ")).map(hide);
         Self::Fault(Fault { message: hide(fault.message), hint, ..fault })
     }
@@ -125,6 +125,11 @@ impl Problem {
         };
         (fault.code.status(), fault.retry_after, serde_json::json!(fault))
     }
+}
+
+/// Text for a client, with words in place of the state folder's path.
+pub(crate) fn without_path(state: &Path, text: &str) -> String {
+    text.replace(&*state.to_string_lossy(), "the state folder")
 }
 
 impl From<Error> for Fault {

@@ -109,7 +109,11 @@ impl Args {
     }
 
     fn print(&self, context: &Context, status: &Status) {
-        out::parts(&[(DIM, &format!("state in {}", status.state.display()))]);
+        let place = match &status.state {
+            Some(folder) => format!("state in {}", folder.display()),
+            None => "state on the server".to_owned(),
+        };
+        out::parts(&[(DIM, &place)]);
         for stop in &status.stops {
             super::resume::print_stop(context, "STOPPED ", stop);
         }

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Desk, Job};
+use crate::problem::without_path;
 use crate::{Cause, Need, Result};
 
 /// An answer is built in memory, so a server gives at most this many records or runs at once.
@@ -36,7 +37,11 @@ impl Job for GetStatus {
     type Output = Status;
 
     fn run(self, desk: &Desk) -> Result<Status> {
-        Ok(desk.state.status()?)
+        let mut status = desk.state.status()?;
+        if let Some(state) = status.state.take_if(|_| desk.person.is_some()) {
+            status.unreadable.iter_mut().for_each(|why| *why = without_path(&state, why));
+        }
+        Ok(status)
     }
 }
 

@@ -19,7 +19,9 @@ use crate::{Deployment, Loaded, Result, State, Stop};
 /// The state folder at a glance.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
-    pub state: PathBuf,
+    /// Where it is. A server does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<PathBuf>,
     pub stops: Vec<Stop>,
     pub deployments: Vec<DeploymentStatus>,
     #[serde(default)]
@@ -179,7 +181,7 @@ impl State {
             }
         }
         let unmerged = self.unmerged().map_err(|error| unreadable.push(error.to_string()));
-        let (state, unmerged) = (self.root().to_owned(), unmerged.unwrap_or_default());
+        let (state, unmerged) = (Some(self.root().to_owned()), unmerged.unwrap_or_default());
         Ok(Status { state, stops: self.stops(), deployments, unmerged, unreadable })
     }
 }

@@ -109,6 +109,31 @@ fn a_rollback_is_shown_confirmed_repeatable_and_can_be_taken_back() {
 }
 
 #[test]
+fn a_rollback_says_which_paths_it_removes_and_asks_before_it_does() {
+    let world = at_t2();
+    world.write("work/edited", "original");
+    world.write("work/old", "original");
+    put(&world, "first", "made", "agent");
+    world.run(["rollback", "--run", "first"]).exits(2).says("to remove").says("--yes");
+    let done = world.run(["rollback", "--run", "first", "--yes"]).ok().says("Removed 1 path.");
+    assert!(!done.stdout.to_lowercase().contains("restored"), "{done:?}");
+
+    ["edited", "made", "made"]
+        .iter()
+        .zip(["a", "b", "c"])
+        .for_each(|(name, content)| put(&world, "job", name, content));
+    world.run(["call", "bot", "files_move", r#"{"from":"old","to":"new"}"#, "--run", "job"]).ok();
+    let dry = world.run(["rollback", "--run", "job", "--dry-run"]);
+    dry.ok().says("would restore 2 paths and remove 2.");
+    let report = roll_back(&world, &["--run", "job"]).ok().json();
+    assert_eq!(
+        ["/edited", "/made", "/old", "/new"]
+            .map(|name| outcome_of(&report, name)["outcome"].clone()),
+        ["restored", "removed", "restored", "removed"]
+    );
+}
+
+#[test]
 fn a_rollback_is_narrowed_by_call_path_and_time() {
     let world = at_t2();
     ["a", "b", "sub/c", "d", "e"].iter().for_each(|name| put(&world, "job", name, "x"));

@@ -100,7 +100,7 @@ fn a_merge_is_refused_whole_for_unreviewed_work_a_conflict_a_new_denial_or_a_sto
     assert!(!world.path("work/unseen").exists() && world.records("merge").is_empty());
     world.run(["resume", "--run", "job", "--yes"]).ok();
     merge(&world, "job", &digest).ok();
-    world.run(["rollback", "--agent", "bot", "--yes"]).ok().says("Restored 2 paths");
+    world.run(["rollback", "--agent", "bot", "--yes"]).ok().says("Restored 1 path and removed 1.");
 }
 
 #[test]

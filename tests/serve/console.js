@@ -124,7 +124,7 @@ try {
   assert.equal(readFileSync(setting.notes, "utf8"), write.content);
   await desk.getByLabel("Also run the undo tools").check();
   await button(desk, "Roll back").click();
-  await sees(desk, "Restored 1 path");
+  await sees(desk, "Rolled back 1 path");
 
   await button(desk, "Close").click();
   await button(desk, "Resume…").click();

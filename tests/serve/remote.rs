@@ -67,7 +67,7 @@ fn an_operator_approves_kills_rolls_back_and_resumes_from_afar() {
         run(&["kill", "--agent", "support", "--rollback", "--compensate", "--revoke", "--yes"]);
     killed
         .ok()
-        .says("Restored 1 path, 1 compensated")
+        .says("Removed 1 path, 1 compensated")
         .says(&format!("resume --agent support --server {}", served.url));
     assert_eq!((served.world.read("work/a.txt"), mock.received().len()), (None, 2));
     run(&["resume", "--agent", "support", "--yes"]).ok().says("No stop remains");

@@ -4,21 +4,25 @@ import { post } from "./api.js";
 import { button, choices, dialog, fill, form, h, pill } from "./dom.js";
 import { counted, request } from "./words.js";
 
-/** Restored paths past this many are only counted. Every other path is listed. */
+/** Restored and removed paths past this many are only counted. Every other path is listed. */
 const LISTED = 100;
 
 /** @param {HTMLElement} tag @param {string} what @param {string} [why] */
 const row = (tag, what, why) => h("li", "", tag, h("div", "", h("code", "", what), why && h("p", "muted", why)));
 
+/** @param {RolledBack["paths"][number]} path */
+const isChange = ({ outcome }) => outcome === "restored" || outcome === "removed";
+
 /** @param {RolledBack} report */
-const restored = ({ paths }) => paths.filter(({ outcome }) => outcome === "restored");
+const changed = ({ paths }) => paths.filter(isChange);
 
 /** @param {RolledBack} report */
 function effects(report) {
-  const troubled = report.paths.filter(({ outcome }) => outcome !== "restored");
-  const paths = [...troubled, ...restored(report).slice(0, LISTED)].map(({ path, outcome, reason }) => {
+  const troubled = report.paths.filter((path) => !isChange(path));
+  const paths = [...troubled, ...changed(report).slice(0, LISTED)].map(({ path, outcome, reason }) => {
     const tag = {
       restored: pill(report.dry_run ? "to restore" : "restored", "good"),
+      removed: pill(report.dry_run ? "to remove" : "removed", "good"),
       already_restored: pill("as it was"),
       conflict: pill("left alone", "warn"),
       impossible: pill("impossible", "bad"),
@@ -31,7 +35,7 @@ function effects(report) {
     return requests.map((sent) => row(pill(state === "possible" ? "sent" : state, tone), request(sent), notes[state]));
   });
   const waiting = (report.unmerged ?? []).map(({ run }) => row(pill("unmerged"), run, "Its unmerged work has changed no file, and stays until it is merged or discarded."));
-  const more = restored(report).length - LISTED;
+  const more = changed(report).length - LISTED;
   return h("ul", "effects", paths, more > 0 && h("li", "muted", `And ${counted(more, "more path")}.`), requests, waiting);
 }
 
@@ -49,11 +53,11 @@ export async function askToRollBack(shell, run) {
       /** @type {RolledBack} */
       const done = await post("rollback", { work, plan: preview.plan, compensate: compensate.checked });
       const note = done.id && h("p", "muted", "To take this back: ", h("code", "", `belay rollback --call ${done.id}`));
-      fill(box, h("h2", "", `Restored ${counted(restored(done).length, "path")}`), effects(done), note, h("div", "choices", button("Close", close)));
+      fill(box, h("h2", "", `Rolled back ${counted(changed(done).length, "path")}`), effects(done), note, h("div", "choices", button("Close", close)));
       box.querySelector("button")?.focus();
       await shell.refresh();
     };
-    const hasWork = canCompensate || restored(preview).length > 0;
+    const hasWork = canCompensate || changed(preview).length > 0;
     const note = hasWork ? "Nothing has changed yet. Later work by anyone else is left alone." : "There is nothing left to take back.";
     const tick = canCompensate && h("label", "tick", compensate, "Also run the undo tools. This sends requests.");
     fill(content, form("", rollBack, h("p", "muted", note), effects(preview), tick, choices(close, hasWork && h("button", "danger", "Roll back"))));

@@ -132,7 +132,7 @@ interface RolledBack {
   plan: string;
   dry_run: boolean;
   unmerged?: { run: string }[];
-  paths: { path: string; outcome: "restored" | "already_restored" | "conflict" | "impossible"; reason?: string }[];
+  paths: { path: string; outcome: "restored" | "removed" | "already_restored" | "conflict" | "impossible"; reason?: string }[];
   requests: {
     requests: Sent[];
     undo: { tool: string } | null;

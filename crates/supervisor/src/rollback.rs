@@ -73,6 +73,8 @@ struct Setting {
 #[serde(rename_all = "snake_case")]
 pub enum PathOutcome {
     Restored,
+    /// The work had made it, or moved something there.
+    Removed,
     AlreadyRestored,
     /// Someone's later work is in the way, and was left alone.
     Conflict,
@@ -81,7 +83,11 @@ pub enum PathOutcome {
 
 impl PathOutcome {
     pub fn is_fine(self) -> bool {
-        matches!(self, Self::Restored | Self::AlreadyRestored)
+        self.is_change() || self == Self::AlreadyRestored
+    }
+
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Restored | Self::Removed)
     }
 }
 
@@ -372,6 +378,7 @@ impl Setting {
         let path = |found: &belay_files::PathOutcome| {
             let (outcome, reason, saved) = match &found.outcome {
                 Outcome::Restored => (PathOutcome::Restored, None, None),
+                Outcome::Removed => (PathOutcome::Removed, None, None),
                 Outcome::AlreadyRestored => (PathOutcome::AlreadyRestored, None, None),
                 Outcome::Conflict { reason, saved } => {
                     (PathOutcome::Conflict, Some(reason.clone()), *saved)

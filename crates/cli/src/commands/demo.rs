@@ -194,7 +194,7 @@ impl Demo {
             .apply("the demo", &mut |_, _| ())?;
         self.say(&[
             (GOOD, &format!("{:<25} ", "belay rollback --run demo")),
-            (PLAIN, &format!("restored {}", counted(report.paths.len(), "path"))),
+            (PLAIN, &format!("rolled back {}", counted(report.paths.len(), "path"))),
         ]);
         let after = self.hash("the folder's hash")?;
         if before != after || before == damaged {

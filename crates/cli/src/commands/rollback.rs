@@ -12,7 +12,7 @@ use crate::out::{self, DIM, GOOD, PLAIN, REMOVED, WARN};
 use crate::remote::Backend;
 use crate::render;
 
-/// Restored paths past this many are only counted. Every other path is listed.
+/// Restored and removed paths past this many are only counted. Every other path is listed.
 const RESTORED_LISTED: usize = 40;
 
 /// Take back file changes, and list what cannot be taken back
@@ -75,6 +75,7 @@ pub fn resolved(context: &Context, paths: Vec<PathBuf>) -> Vec<PathBuf> {
 fn path_row(path: &PathReport, done: bool) -> Vec<(anstyle::Style, String)> {
     let word = match path.outcome {
         PathOutcome::Restored => (GOOD, if done { "restored" } else { "to restore" }),
+        PathOutcome::Removed => (GOOD, if done { "removed" } else { "to remove" }),
         PathOutcome::AlreadyRestored => (DIM, "as it was"),
         PathOutcome::Conflict => (WARN, "conflict"),
         PathOutcome::Impossible => (REMOVED, "impossible"),
@@ -158,8 +159,18 @@ fn print_summary(context: &Context, report: &RollbackReport) {
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!(", {count} {what}"))
         .collect();
-    let verb = if report.dry_run { "A dry run: would restore" } else { "Restored" };
-    out::heading(format!("{verb} {}{left}.", counted(paths(PathOutcome::Restored), "path")));
+    let [restore, and_remove, remove] = match report.dry_run {
+        true => ["A dry run: would restore", "and remove", "A dry run: would remove"],
+        false => ["Restored", "and removed", "Removed"],
+    };
+    let done = match (paths(PathOutcome::Restored), paths(PathOutcome::Removed)) {
+        (restored, 0) => format!("{restore} {}", counted(restored, "path")),
+        (0, removed) => format!("{remove} {}", counted(removed, "path")),
+        (restored, removed) => {
+            format!("{restore} {} {and_remove} {removed}", counted(restored, "path"))
+        }
+    };
+    out::heading(format!("{done}{left}."));
     for node in &report.waiting {
         out::parts(&[
             (WARN, "  waiting  "),
@@ -193,7 +204,7 @@ pub fn roll_back(
             backend.ask(Rollback { dry_run: true, ..job.clone() })?;
         asked = compensating
             || !report.waiting.is_empty()
-            || report.paths.iter().any(|it| it.outcome == PathOutcome::Restored);
+            || report.paths.iter().any(|it| it.outcome.is_change());
         if asked {
             if !context.json || input::can_ask() {
                 print_rows(&report, false, compensating);

@@ -42,6 +42,8 @@ pub struct SavedCopy {
 #[serde(rename_all = "kebab-case", tag = "status")]
 pub enum Outcome {
     Restored,
+    /// Nothing had this name before the selected commits, and now nothing has.
+    Removed,
     /// It needed nothing.
     AlreadyRestored,
     /// Someone's later work is in the way, and was left alone.
@@ -56,7 +58,7 @@ pub enum Outcome {
 
 impl Outcome {
     fn is_restored(&self) -> bool {
-        matches!(self, Self::Restored | Self::AlreadyRestored)
+        matches!(self, Self::Restored | Self::Removed | Self::AlreadyRestored)
     }
 }
 
@@ -81,8 +83,11 @@ impl Report {
         self.paths.iter().all(|path| path.outcome.is_restored())
     }
 
+    /// How many paths it puts back as they were, which for some is to remove them.
     pub fn restored(&self) -> usize {
-        self.paths.iter().filter(|path| path.outcome == Outcome::Restored).count()
+        let changes =
+            |path: &&PathOutcome| matches!(path.outcome, Outcome::Restored | Outcome::Removed);
+        self.paths.iter().filter(changes).count()
     }
 }
 
@@ -110,6 +115,8 @@ struct Progress {
     obstacle: Option<Outcome>,
     /// In spite of the obstacle, it is as it was before the earliest step so far.
     as_before: bool,
+    /// Nothing had this name before the earliest step so far.
+    was_free: bool,
     /// What was changed to restore it.
     nodes: Vec<NodeId>,
 }
@@ -150,6 +157,11 @@ impl<'a> Planner<'a> {
                     let progress = self.paths.entry(path).or_default();
                     progress.nodes.extend(node);
                     progress.as_before |= !matches!(step, Step::SetTimes { .. });
+                    progress.was_free = path == step.path()
+                        && matches!(
+                            step,
+                            Step::Create { .. } | Step::Link { .. } | Step::Move { .. }
+                        );
                 }
                 return Ok(());
             }
@@ -200,7 +212,7 @@ impl<'a> Planner<'a> {
             let outcome = match progress.obstacle {
                 Some(obstacle) if !progress.as_before => obstacle,
                 _ if progress.nodes.iter().any(|node| by_node.contains_key(node)) => {
-                    Outcome::Restored
+                    if progress.was_free { Outcome::Removed } else { Outcome::Restored }
                 }
                 _ => Outcome::AlreadyRestored,
             };

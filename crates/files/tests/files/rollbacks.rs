@@ -178,7 +178,7 @@ fn a_plan_changes_nothing_and_is_made_again_if_files_change_before_it_is_applied
         .lock()
         .rollback(plan, &origin("undo"), &mut |done, total| progress.push((done, total)))
         .unwrap();
-    assert_eq!(statuses(&world, &report), ["a conflict", "b restored"]);
+    assert_eq!(statuses(&world, &report), ["a conflict", "b removed"]);
     assert_eq!((world.get("a"), progress), ("person".into(), vec![(1, 1)]));
 }
 
@@ -254,7 +254,7 @@ fn a_selection_narrows_by_origin_time_and_path() {
     ];
     for (selection, path) in cases {
         let plan = world.journal.plan_rollback(&selection).unwrap();
-        assert_eq!(statuses(&world, plan.report()), [format!("{path} restored")]);
+        assert_eq!(statuses(&world, plan.report()), [format!("{path} removed")]);
     }
     let report = world.roll_back(&Selection { paths: vec!["gone/two".into()], ..run("r") }, "undo");
     assert_eq!(statuses(&world, &report), ["gone restored", "gone/two restored"]);
@@ -296,7 +296,7 @@ fn gc_forgets_old_commits_but_for_open_runs_and_their_rollbacks() {
     assert!(world.roll_back(&run("old"), "undo").paths.is_empty());
     assert_eq!(
         statuses(&world, &world.roll_back(&run("open"), "undo")),
-        ["a restored", "b already-restored"]
+        ["a removed", "b already-restored"]
     );
 
     assert_eq!(world.lock().gc("other", i64::MAX, &[]).unwrap(), Collected::default());

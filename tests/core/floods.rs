@@ -64,7 +64,7 @@ fn the_cap_binds() {
 
 #[test]
 fn a_file_that_is_huge_or_endless_is_not_read_whole() {
-    let world = world!().standard("");
+    let world = ready();
     sparse(&world, "huge.toml", 64 * CAP);
     sparse(&world, "huge.wasm", 64 * CAP);
     world.write("small.pem", "");
@@ -72,6 +72,7 @@ fn a_file_that_is_huge_or_endless_is_not_read_whole() {
     let remote = format!("status --server {}", mock.url(""));
     world.write("key", "belay_operator_key");
     let serve = "serve --listen 127.0.0.1:0";
+    let review = "review bot --reviewer ann --threat-model";
     for (line, status, words) in [
         ("call bot probe_echo @/dev/zero", 2, "larger than 16 MiB"),
         ("call bot probe_echo -", 2, "larger than 16 MiB"),
@@ -81,6 +82,9 @@ fn a_file_that_is_huge_or_endless_is_not_read_whole() {
         ("inspect huge.wasm", 2, "the limit is 268435456"),
         ("inspect /dev/zero", 2, "not a regular file"),
         ("audit verify /dev/zero", 1, "record 1 is not a line of an export"),
+        ("audit verify --checkpoint huge.toml", 2, "larger than 256 MiB"),
+        ("audit verify --checkpoint /dev/zero", 2, "expected value at line 1"),
+        (&format!("{review} huge.toml"), 2, "larger than 64 MiB"),
         (&format!("{remote} --token-file /dev/zero"), 2, "larger than 4 MiB"),
         (&format!("{remote} --token-file key --ca-file /dev/zero"), 2, "larger than 4 MiB"),
         (&format!("{serve} --tls-cert /dev/zero --tls-key small.pem"), 2, "larger than 4 MiB"),
@@ -259,6 +263,20 @@ fn endless_server() -> Mock {
         let start = format!("HTTP/1.1 200 OK\r\n{start}");
         let _ = io::copy(&mut start.as_bytes().chain(io::repeat(b'x')), stream);
     })
+}
+
+#[test]
+fn a_server_s_answer_that_is_huge_or_endless_is_not_read_whole() {
+    let world = world!();
+    world.write("key", "belay_operator_key");
+    let status = |mock: &Mock| format!("status --token-file key --server {}", mock.url(""));
+    let huge = Mock::new(|_, stream| {
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {FLOOD}\r\n\r\n");
+        let _ = io::copy(&mut head.as_bytes().chain(io::repeat(b' ').take(FLOOD)), stream);
+    });
+    run(&world, &status(&huge)).exits(1).says("larger than 256 MiB").says("--limit");
+    // With no length to go by it is read up to the limit, which is above the cap.
+    world.run(status(&endless_server()).split(' ')).exits(1).says("larger than 256 MiB");
 }
 
 #[test]

@@ -66,9 +66,12 @@ impl Source {
 
 /// Reads a file, pipe or device, and fails if it holds more than `limit`, a whole number of MiB.
 pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("the file is larger than {} MiB", limit >> 20)));
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
+        let problem = format!("the file is larger than {} MiB", limit >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
     }
     Ok(bytes)
 }

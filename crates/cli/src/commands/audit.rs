@@ -2,9 +2,9 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use belay_supervisor::Deployment;
-use belay_supervisor::ledger::audit::{Broken, Checkpoint, Verified, verify_export};
+use belay_supervisor::ledger::audit::{Broken, Verified, verify_export};
 use belay_supervisor::text::counted;
+use belay_supervisor::{Deployment, read_checkpoints};
 use serde_json::json;
 
 use crate::context::Context;
@@ -46,24 +46,12 @@ fn unreadable(file: &Path, cause: impl std::fmt::Display) -> Failure {
     )
 }
 
-fn read_checkpoints(file: &Path) -> Outcome<Vec<Checkpoint>> {
-    let text = std::fs::read_to_string(file).map_err(|error| unreadable(file, error))?;
-    let each = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
-    let checkpoints: Vec<_> =
-        each.collect::<Result<_, _>>().map_err(|error| unreadable(file, error))?;
-    if checkpoints.is_empty() {
-        Err(unreadable(file, "it holds no checkpoint"))
-    } else {
-        Ok(checkpoints)
-    }
-}
-
 /// `Err` is a trail that could not be read to its end.
 type Verdict = Result<Result<Verified, Broken>, String>;
 
 fn verify(context: &Context, export: Option<&Path>, files: &[PathBuf]) -> Outcome {
     let checkpoints =
-        files.iter().map(|file| read_checkpoints(file)).collect::<Outcome<Vec<_>>>()?.concat();
+        files.iter().map(|file| read_checkpoints(file)).collect::<Result<Vec<_>, _>>()?.concat();
     let mut verdicts: Vec<(String, Verdict)> = Vec::new();
     if let Some(export) = export {
         let verdict = File::open(export)

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use belay_ledger::audit::Checkpoint;
 use belay_ledger::{Book, Event, LedgerError, Record, Schedule};
 use belay_policy::{Alert, AlertAction, Config, Policy, Signal, Tier, Tool};
 use humantime::format_duration;
@@ -16,7 +15,7 @@ use super::review::oldest_unreviewed;
 use crate::supervisor::Core;
 use crate::text::counted;
 use crate::tiers::ungated;
-use crate::{Error, Loaded, Result};
+use crate::{Loaded, Result, read_checkpoints};
 
 /// What would meet a control.
 #[derive(Debug, Clone, Serialize)]
@@ -82,12 +81,7 @@ fn audit(core: &Core, config: &Config) -> Result<Finding> {
         return Ok(lacking("`checkpoints` under [audit] must lie outside the state folder", None));
     }
     let file = folder.join(format!("{}.jsonl", core.name));
-    let text =
-        copied.and_then(|()| std::fs::read_to_string(&file).map_err(Error::io("read", &file)));
-    let parsed = text.map_err(|error| error.to_string()).and_then(|text| {
-        let each = serde_json::Deserializer::from_str(&text).into_iter::<Checkpoint>();
-        each.collect::<Result<Vec<_>, _>>().map_err(|error| format!("{}: {error}", file.display()))
-    });
+    let parsed = copied.and_then(|()| read_checkpoints(&file)).map_err(|error| error.to_string());
     let verify = Remedy::Command(format!("audit verify --checkpoint {:?}", file.display()));
     Ok(match parsed.map(|checkpoints| core.ledger.verify(&checkpoints)) {
         Ok(verified) => match verified? {

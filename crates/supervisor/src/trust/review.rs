@@ -5,12 +5,16 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use belay_ledger::{Book, Entry, Event, Filter, LedgerError, SignOff, ThreatReview};
+use belay_policy::read_at_most;
 use jiff::Timestamp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::typed;
 use crate::{Deployment, Error, Result};
+
+/// It is read whole, to take its digest.
+const LARGEST_THREAT_MODEL: u64 = 64 << 20;
 
 /// The oldest of an agent's effects that nobody has looked at.
 #[derive(Debug, Clone, Serialize)]
@@ -132,7 +136,16 @@ impl Deployment {
     ) -> Result<ThreatReview> {
         let reviewer =
             typed(reviewer, "a review needs a reviewer", "name who read the threat model")?;
-        let text = document.is_file().then(|| std::fs::read(document).ok()).flatten();
+        let text = match document.is_file().then(|| read_at_most(document, LARGEST_THREAT_MODEL)) {
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::FileTooLarge => {
+                let problem = format!("{} cannot be read: {error}", document.display());
+                return Err(Error::invalid(
+                    problem,
+                    "name the document alone, without attachments",
+                ));
+            }
+            read => read.and_then(Result::ok),
+        };
         let text = text.filter(|text| !text.trim_ascii().is_empty()).ok_or_else(|| {
             let problem = format!("{} is missing, empty or unreadable", document.display());
             Error::invalid(problem, "name the file that holds the reviewed threat model")

@@ -71,7 +71,7 @@ pub(crate) fn changed_paths<'a>(
 
 /// Steps, with the overlay that their data is still in.
 pub(crate) struct Pending {
-    pub tree: Tree,
+    pub tree: Box<Tree>,
     pub sequence: Sequence,
     pub mounts: Vec<MountPoint>,
     /// When everything that the overlay saw last held.
@@ -81,7 +81,11 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    pub fn new(tree: Tree, mounts: Vec<MountPoint>, epoch: Epoch) -> Result<Self, CommitError> {
+    pub fn new(
+        tree: Box<Tree>,
+        mounts: Vec<MountPoint>,
+        epoch: Epoch,
+    ) -> Result<Self, CommitError> {
         let (sequence, restored) = Default::default();
         let mut pending = Self { tree, sequence, mounts, epoch, restored };
         pending.sequence = pending.tree.sequence().map_err(|error| pending.failure(error))?;
@@ -122,7 +126,7 @@ impl std::fmt::Debug for Changes {
 
 impl Changes {
     pub(crate) fn new(
-        tree: Tree,
+        tree: Box<Tree>,
         mounts: Vec<MountPoint>,
         epoch: Epoch,
         bytes_written: u64,

@@ -68,8 +68,18 @@ pub fn money_from_units(units: u128) -> Decimal {
 }
 
 /// A count of each quantity. Sums saturate, so a huge amount can never wrap round to a small one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Amounts([u128; Quantity::ALL.len()]);
+#[derive(Debug, Clone, Copy, Default, Eq)]
+pub struct Amounts {
+    counts: [u128; Quantity::ALL.len()],
+    /// A bit for each count that may not be zero. A call sets few, and adds them to dozens of sums.
+    set: u16,
+}
+
+impl PartialEq for Amounts {
+    fn eq(&self, other: &Self) -> bool {
+        self.counts == other.counts
+    }
+}
 
 impl Amounts {
     pub fn of(quantity: Quantity, count: impl Into<u128>) -> Self {
@@ -83,17 +93,18 @@ impl Amounts {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.iter().all(|&count| count == 0)
+        self.iter().next().is_none()
     }
 
     /// The quantities that are not zero.
     pub fn iter(&self) -> impl Iterator<Item = (Quantity, u128)> {
-        Quantity::ALL.into_iter().zip(self.0).filter(|&(_, count)| count > 0)
-    }
-
-    /// Each sum that `other` has a count for. A call has few, and most sums need not be fetched.
-    fn beside(&mut self, other: &Self) -> impl Iterator<Item = (&mut u128, u128)> {
-        self.0.iter_mut().zip(other.0.iter().copied()).filter(|&(_, count)| count > 0)
+        let mut left = self.set;
+        let set = std::iter::from_fn(move || {
+            let quantity = Quantity::ALL.get(left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some((*quantity, self[*quantity]))
+        });
+        set.filter(|&(_, count)| count > 0)
     }
 
     pub fn count(&self, quantity: Quantity) -> u64 {
@@ -110,29 +121,30 @@ impl Index<Quantity> for Amounts {
     type Output = u128;
 
     fn index(&self, quantity: Quantity) -> &u128 {
-        &self.0[quantity as usize]
+        &self.counts[quantity as usize]
     }
 }
 
 #[expect(clippy::indexing_slicing, reason = "the array has a slot for each quantity")]
 impl IndexMut<Quantity> for Amounts {
     fn index_mut(&mut self, quantity: Quantity) -> &mut u128 {
-        &mut self.0[quantity as usize]
+        self.set |= 1 << quantity as u16;
+        &mut self.counts[quantity as usize]
     }
 }
 
 impl AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, other: &Self) {
-        for (sum, count) in self.beside(other) {
-            *sum = sum.saturating_add(count);
+        for (quantity, count) in other.iter() {
+            self[quantity] = self[quantity].saturating_add(count);
         }
     }
 }
 
 impl SubAssign<&Self> for Amounts {
     fn sub_assign(&mut self, other: &Self) {
-        for (sum, count) in self.beside(other) {
-            *sum = sum.saturating_sub(count);
+        for (quantity, count) in other.iter() {
+            self[quantity] = self[quantity].saturating_sub(count);
         }
     }
 }

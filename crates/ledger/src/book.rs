@@ -1,6 +1,7 @@
 //! The ledger as one transaction sees it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -28,6 +29,7 @@ pub struct Book<'a> {
     pub(crate) store: &'a dyn Store,
     pub(crate) view: &'a mut View,
     pub(crate) now: Timestamp,
+    pub(crate) began: Instant,
     /// The number of the next record.
     pub(crate) next: u64,
     /// This process's node, in a fleet.
@@ -38,6 +40,11 @@ impl Book<'_> {
     /// The time of this transaction. It never runs backwards, whatever the clock does.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// When this transaction had taken its locks.
+    pub fn began(&self) -> Instant {
+        self.began
     }
 
     pub fn root(&self) -> &Root {
@@ -177,7 +184,7 @@ impl Book<'_> {
     pub fn used(&mut self, agent: Option<&str>, window: Window) -> Result<Amounts> {
         scope_key(&mut self.view.scratch, agent.unwrap_or(""), "");
         let series = self.view.series.peek(self.store, &self.view.scratch)?;
-        Ok(series.map(|it| it.used(window, self.now.as_microsecond())).unwrap_or_default())
+        Ok(series.map(|it| *it.used(window, self.now.as_microsecond())).unwrap_or_default())
     }
 
     /// What an agent used since a time, to within a sixtieth of the window that reaches it.

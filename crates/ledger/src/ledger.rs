@@ -187,8 +187,8 @@ impl Ledger {
                     Home::Machine { clock, .. } => clock.now(),
                     Home::Fleet { .. } => begun.now.unwrap_or_default(),
                 };
-                let mut book =
-                    Book { store, now: now.max(view.head.at), view: &mut view, next, node };
+                let (now, began) = (now.max(view.head.at), Instant::now());
+                let mut book = Book { store, now, began, view: &mut view, next, node };
                 let value = work(&mut book)?;
                 let appended = book.next - next;
                 if lanes.as_ref().is_some_and(|lanes| lanes.names().is_none()) && is_due(&view) {

@@ -104,19 +104,20 @@ impl Series {
         }
     }
 
-    fn rolling(&mut self, window: Window, now: i64) -> Option<&Rolling> {
+    fn rolling(windows: &mut [Rolling], window: Window, now: i64) -> Option<&Rolling> {
         let slot = Window::ROLLING.iter().position(|&rolling| rolling == window)?;
-        let rolling = self.windows.get_mut(slot)?;
+        let rolling = windows.get_mut(slot)?;
         rolling.expire(window.length()?, now);
         Some(rolling)
     }
 
-    pub fn used(&mut self, window: Window, now: i64) -> Amounts {
-        let total = self.tally.used;
-        self.rolling(window, now).map_or(total, |rolling| rolling.sum)
+    pub fn used(&mut self, window: Window, now: i64) -> &Amounts {
+        Self::rolling(&mut self.windows, window, now).map_or(&self.tally.used, |it| &it.sum)
     }
 
     pub fn buckets(&mut self, window: Window, now: i64) -> impl Iterator<Item = &Bucket> {
-        self.rolling(window, now).into_iter().flat_map(|rolling| &rolling.buckets)
+        Self::rolling(&mut self.windows, window, now)
+            .into_iter()
+            .flat_map(|rolling| &rolling.buckets)
     }
 }

@@ -63,7 +63,7 @@ impl Sandbox {
     ///
     /// Once this returns or is dropped, the instance can never run again, every admission is concluded, and no
     /// further byte of the call leaves.
-    pub async fn call(&self, call: Call) -> Finished {
-        instance::call(&self.scheduler, call).await
+    pub fn call(&self, call: Call) -> impl Future<Output = Finished> {
+        instance::call(&self.scheduler, call)
     }
 }

@@ -193,7 +193,7 @@ impl Core {
                 done.push(self.follow_orders());
             }
             if going_on {
-                done.extend([self.loaded_for(None).map(drop), self.clear_up()]);
+                done.extend([self.loaded().map(drop), self.clear_up()]);
             }
             if !going_on || last_checkpoint.elapsed() >= CHECKPOINT_EVERY {
                 last_checkpoint = Instant::now();

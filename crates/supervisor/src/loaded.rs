@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use belay_ledger::{Cap, digest};
 use belay_policy::{
@@ -192,27 +192,29 @@ impl Loaded {
     fn unchanged_code(&self, entry: &belay_policy::Plugin) -> Option<Arc<Plugin>> {
         let (was, plugin) =
             (self.config()?.plugins.get(&entry.name)?, self.plugins.get(&entry.name)?);
-        let same_file = source_file(&entry.source).is_none() || plugin.stamps.first()?.is_current();
+        let same_file = source_file(&entry.source).is_none()
+            || plugin.stamps.first()?.is_current(Instant::now());
         (was.source == entry.source && was.sha256 == entry.sha256 && same_file)
             .then(|| plugin.code.clone())
     }
 
     /// Whether its files are as they were read. With a tool, only those that bear on its calls are
     /// looked at, so that the check costs the same however many plugins there are.
-    pub(crate) fn is_current(&self, tool: Option<&str>) -> bool {
+    pub(crate) fn is_current(&self, tool: Option<&str>, asked: Instant) -> bool {
+        let is_current = |stamp: &Stamp| stamp.is_current(asked);
         let mut others = self.others.iter();
         let Some(tool) = tool.and_then(|tool| self.tool(tool)) else {
             let mut stamps = others.flat_map(|it| it.lists.iter().chain([&it.folder]));
-            return self.is_unedited() && stamps.all(Stamp::is_current);
+            return self.is_unedited() && stamps.all(is_current);
         };
-        self.stamp.iter().chain(&tool.plugin.stamps).all(Stamp::is_current)
-            && (tool.plugin.profile.mounts.is_empty() || others.all(|it| it.folder.is_current()))
+        self.stamp.iter().chain(&tool.plugin.stamps).all(is_current)
+            && (tool.plugin.profile.mounts.is_empty() || others.all(|it| is_current(&it.folder)))
     }
 
     /// Whether its own config, profiles and plugins are as they were read.
     pub(crate) fn is_unedited(&self) -> bool {
         let of_plugins = self.plugins.values().flat_map(|plugin| &plugin.stamps);
-        self.stamp.iter().chain(of_plugins).all(Stamp::is_current)
+        self.stamp.iter().chain(of_plugins).all(|stamp| stamp.is_current(Instant::now()))
     }
 
     pub fn policy(&self) -> Option<&Policy> {

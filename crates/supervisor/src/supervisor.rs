@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use belay_files::{Journal, JournalOptions};
 use belay_ledger::{Book, Event, Ledger, LedgerError, RunOpened, StopScope};
@@ -83,12 +84,17 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    /// The config as it is on disk now, as far as it bears on `tool`.
-    pub fn loaded_for(&self, tool: Option<&str>) -> Result<Arc<Loaded>> {
+    /// The config as it is on disk now.
+    pub fn loaded(&self) -> Result<Arc<Loaded>> {
+        self.loaded_for(None, Instant::now())
+    }
+
+    /// The config as it was on disk at some moment after `asked`, as far as it bears on `tool`.
+    pub fn loaded_for(&self, tool: Option<&str>, asked: Instant) -> Result<Arc<Loaded>> {
         let mut stale = self.stale.lock();
         let mut loaded = self.last_valid();
         let Some(path) = &self.config else { return Ok(loaded) };
-        *stale = *stale || !loaded.is_current(tool);
+        *stale = *stale || !loaded.is_current(tool, asked);
         if *stale {
             let next =
                 Loaded::reread(&self.state, path, Some(&loaded), self.options.resolver.clone())?;
@@ -287,7 +293,7 @@ impl Supervisor {
 
     /// The config as it is on disk now.
     pub fn loaded(&self) -> Result<Arc<Loaded>> {
-        self.core.loaded_for(None)
+        self.core.loaded()
     }
 
     /// The last config that was valid.

@@ -72,11 +72,7 @@ pub(crate) fn are_enlisted(book: &Book<'_>, config: &Config) -> Result<bool, Led
 ///
 /// No cursor is dropped, since a node of a fleet may still run on the earlier config.
 pub(crate) fn enlist(book: &mut Book<'_>, config: &Config) -> Result<(), LedgerError> {
-    let before: Vec<String> = match book.note(ENLISTED)? {
-        Some(keys) => keys,
-        // A ledger without the list kept its cursors by position.
-        None => (0..Settings::read(book)?.webhooks).map(|at| format!("webhook/{at}")).collect(),
-    };
+    let before: Vec<String> = book.note(ENLISTED)?.unwrap_or_default();
     let now = keys(config);
     let mut gone: Vec<_> = before.iter().filter(|key| !now.contains(key)).collect();
     let mut added: Vec<_> = now.iter().filter(|key| !before.contains(key)).collect();

@@ -284,7 +284,7 @@ impl Journal {
                 }
             }
         }
-        let pending = Pending::new(undoer.tree, mounts, self.epoch_of(&control))?;
+        let pending = Pending::new(Box::new(undoer.tree), mounts, self.epoch_of(&control))?;
         let pending = Pending { restored: undoer.restored, ..pending };
         let (undoes, report) = planner.finish(&pending);
         Ok(Plan { selection: selection.clone(), up_to, pending, undoes, report })

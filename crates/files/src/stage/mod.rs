@@ -57,7 +57,8 @@ pub struct Stage {
     read_only: bool,
     plugin: Option<Arc<str>>,
     observer: Arc<dyn Observer>,
-    tree: Tree,
+    /// Boxed, since a stage is handed on many times in a call.
+    tree: Box<Tree>,
     handles: HashMap<Handle, Held>,
     next_handle: u64,
     denials: Vec<Denial>,
@@ -85,7 +86,7 @@ impl Stage {
             read_only,
             plugin: None,
             observer,
-            tree: Tree::new(journal.folder()),
+            tree: Box::new(Tree::new(journal.folder())),
             handles: HashMap::new(),
             denials: Vec::new(),
             denied_inodes: HashMap::new(),

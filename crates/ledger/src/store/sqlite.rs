@@ -1,14 +1,18 @@
 //! The ledger of one machine, in SQLite.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_uint;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags, OptionalExtension, Params, params};
+use rusqlite::{
+    Connection, FileControl, MAIN_DB, OpenFlags, OptionalExtension, Params, ToSql, params,
+    params_from_iter,
+};
 
-use super::{Begun, FORMAT, Position, Row, Scan, Store, Visit, known_format};
+use super::{Begun, FORMAT, Hash, Position, Row, Scan, Store, Visit, known_format};
 use crate::Lanes;
 use crate::error::{LedgerError, Result};
 
@@ -23,8 +27,31 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     CREATE TABLE contents (sha256 TEXT PRIMARY KEY, seq INTEGER NOT NULL, body TEXT NOT NULL);
 "];
 
+/// Records go in this many to a statement, which takes about half the time of one each.
+const ROWS_AT_ONCE: usize = 8;
+
+/// With `OR FAIL` SQLite keeps no copy of the pages to undo the statement alone, which nothing asks.
+fn insert_rows(count: usize) -> String {
+    format!("INSERT OR FAIL INTO records VALUES {}", vec!["(?, ?, ?, ?)"; count].join(", "))
+}
+
+/// A record that has been appended, and is not in the table yet.
+struct Unwritten {
+    seq: u64,
+    notable: Option<bool>,
+    hash: Hash,
+    body: String,
+}
+
+impl Unwritten {
+    fn columns(&self) -> [&dyn ToSql; 4] {
+        [&self.seq, &self.notable, &self.hash, &self.body]
+    }
+}
+
 pub(crate) struct Sqlite {
     connection: Connection,
+    unwritten: RefCell<Vec<Unwritten>>,
     /// The last record.
     last: Cell<u64>,
     /// SQLite's count of changes to the file, when this connection last committed.
@@ -57,7 +84,12 @@ impl Sqlite {
             connection.pragma_update(None, "user_version", FORMAT)?;
             connection.execute_batch("COMMIT")?;
         }
-        Ok(Self { connection, last: Cell::new(0), version: Cell::new(None) })
+        Ok(Self {
+            connection,
+            unwritten: RefCell::default(),
+            last: Cell::new(0),
+            version: Cell::new(None),
+        })
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
@@ -70,6 +102,19 @@ impl Sqlite {
         params: impl Params,
     ) -> Result<Option<T>> {
         Ok(self.connection.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
+    }
+
+    fn write_records(&self) -> Result<()> {
+        static ONE: LazyLock<String> = LazyLock::new(|| insert_rows(1));
+        static MANY: LazyLock<String> = LazyLock::new(|| insert_rows(ROWS_AT_ONCE));
+        let mut rows = self.unwritten.borrow_mut();
+        let (sql, count) =
+            if rows.len() == ROWS_AT_ONCE { (&MANY, ROWS_AT_ONCE) } else { (&ONE, 1) };
+        for rows in rows.chunks(count) {
+            self.execute(sql, params_from_iter(rows.iter().flat_map(Unwritten::columns)))?;
+        }
+        rows.clear();
+        Ok(())
     }
 
     /// It covers other connections' changes once a transaction has taken its lock.
@@ -143,24 +188,30 @@ impl Store for Sqlite {
     }
 
     fn append(&self, position: &mut Position, row: Row<'_>) -> Result<()> {
-        let body =
-            str::from_utf8(row.body).map_err(|error| LedgerError::Database(error.to_string()))?;
-        self.execute(
-            "INSERT INTO records VALUES (?, ?, ?, ?)",
-            params![row.seq, row.notable.then_some(1), row.hash, body],
-        )?;
+        let invalid = |error: &dyn std::error::Error| LedgerError::Database(error.to_string());
+        self.unwritten.borrow_mut().push(Unwritten {
+            seq: row.seq,
+            notable: row.notable.then_some(true),
+            hash: row.hash.try_into().map_err(|error| invalid(&error))?,
+            body: str::from_utf8(row.body).map_err(|error| invalid(&error))?.to_owned(),
+        });
+        if self.unwritten.borrow().len() == ROWS_AT_ONCE {
+            self.write_records()?;
+        }
         position.settled = row.seq;
         self.last.set(row.seq);
         Ok(())
     }
 
     fn commit(&self) -> Result<()> {
+        self.write_records()?;
         self.execute("COMMIT", [])?;
         self.version.set(self.data_version().ok());
         Ok(())
     }
 
     fn abandon(&self) {
+        self.unwritten.borrow_mut().clear();
         if !self.connection.is_autocommit() {
             // If this fails too, so does the next `BEGIN`, and that is reported.
             let _ = self.execute("ROLLBACK", []);
@@ -168,6 +219,7 @@ impl Store for Sqlite {
     }
 
     fn scan(&self, scan: Scan, visit: Visit<'_>) -> Result<()> {
+        self.write_records()?;
         let sql = format!(
             "SELECT seq, notable IS TRUE, hash, body FROM records {} seq BETWEEN ? AND ? ORDER BY seq {}",
             if scan.notable_only {

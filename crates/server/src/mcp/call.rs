@@ -46,6 +46,7 @@ pub(super) fn request(
         tool: params.name.into_owned(),
         args: Value::Object(params.arguments.unwrap_or_default()),
         hold: None,
+        received: None,
         progress: None,
     }
 }

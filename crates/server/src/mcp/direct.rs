@@ -76,12 +76,13 @@ impl Agreed {
 pub(super) async fn answer(
     supervisor: &Supervisor,
     visit: &Visit,
-    Call { id, mut params, .. }: Call,
+    Call { id, mut params, received, .. }: Call,
     revision: &ProtocolVersion,
     progress: Option<Reporter>,
 ) -> ServerJsonRpcMessage {
     let meta = params.meta.take().unwrap_or_default();
-    let request = Request { progress, ..call::request(params, &meta, visit) };
+    let request =
+        Request { progress, received: Some(received), ..call::request(params, &meta, visit) };
     let mut result = call::result(supervisor.call(&visit.caller, request).await);
     result.result_type.take_if(|_| revision.has_initialize());
     ServerJsonRpcMessage::response(ServerResult::CallToolResult(result), id)

@@ -227,8 +227,8 @@ impl Transport<RoleServer> for Lines {
         while !self.ended.is_cancelled() {
             // Lets the calls of a long burst run before the rest of it is taken in.
             tokio::task::coop::consume_budget().await;
-            if self.input.buffer().is_empty() {
-                // A call that was just taken in need not wait for a read that finds nothing.
+            if self.input.buffer().is_empty() && self.room.taken() == 1 {
+                // A lone call need not wait for a read that finds nothing.
                 tokio::task::yield_now().await;
             }
             self.outbox.has_room().await;

@@ -1,6 +1,7 @@
 //! Turns a client's bytes into messages, within limits.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use belay_supervisor::Refusal;
 use belay_supervisor::ledger::Code;
@@ -38,6 +39,8 @@ pub(super) struct Call {
     _method: CallToolRequestMethod,
     pub id: RequestId,
     pub params: CallToolRequestParams,
+    #[serde(skip, default = "Instant::now")]
+    pub received: Instant,
 }
 
 impl Call {
@@ -122,6 +125,10 @@ impl Room {
             let result = ServerResult::CallToolResult(call::refused(&refusal));
             Box::new(ServerJsonRpcMessage::response(result, id.clone()))
         })
+    }
+
+    pub fn taken(&self) -> usize {
+        PLACES as usize - self.0.available_permits()
     }
 
     /// Waits until every call has settled.

@@ -92,7 +92,7 @@ fn enter(
     let standing = Standing::read(book, &job, &subject, &run)?;
     let (approval, stale) = match awaited {
         Some(approval) if !is_ready(&approval, &job) => {
-            return turn_away(book, Turned::Answered(Box::new(approval)));
+            return turn_away(book, Turned::Answered(approval));
         }
         Some(approval) if approval.held.basis != hold::basis(&runnable, standing.tier) => {
             (None, Some(approval))

@@ -118,12 +118,16 @@ pub(super) async fn conclude(
         }
         return Ok((value, None));
     }
+    Box::pin(land(flight, changes, alone)).await?;
+    Ok((value, None))
+}
+
+async fn land(flight: &Arc<Flight>, changes: Changes, alone: bool) -> Result<(), Uncommitted> {
     let quick =
         alone && changes.bytes_written() <= QUICK_BYTES && changes.files_changed() <= QUICK_FILES;
     let (_turn, lock) = take_lock(flight).await?;
     let flight = flight.clone();
-    off_thread(quick, move || flight.commit(lock, &changes)).await?;
-    Ok((value, None))
+    off_thread(quick, move || flight.commit(lock, &changes)).await
 }
 
 /// Waits for the lock that all processes share. This process's calls queue for it in turn.

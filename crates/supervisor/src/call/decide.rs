@@ -234,7 +234,7 @@ impl Flight {
     /// The approval that the call runs under, if it can answer this ruling: enough people gave it,
     /// at the tier that the agent still has, and knew of every budget that the call exceeds.
     fn approval_for(&self, ruling: &Ruling, tier: Tier) -> Option<&Approval> {
-        self.approval.as_ref().filter(|approval| {
+        self.approval.as_deref().filter(|approval| {
             ruling.action <= Action::Suggest
                 && approval.approvers.len() >= ruling.approvers.into()
                 && self.over_budget.is_empty()

@@ -34,7 +34,7 @@ pub(super) struct Flight {
     pub in_flight: InFlight,
     pub cancel: CancellationToken,
     /// The approval that it runs under, with the seed and clock of its preview.
-    pub approval: Option<Approval>,
+    pub approval: Option<Box<Approval>>,
     pub replay: Option<Replay>,
     /// It was known from the start to need a person, so the agent must learn nothing from it.
     pub unapproved: bool,
@@ -97,7 +97,7 @@ impl Flight {
         in_flight: InFlight,
         cancel: CancellationToken,
         standing: Standing,
-        approval: Option<Approval>,
+        approval: Option<Box<Approval>>,
         replay: Option<Replay>,
     ) -> Self {
         let (seen, started) = (Mutex::new(Seen { standing, ..Seen::default() }), Instant::now());

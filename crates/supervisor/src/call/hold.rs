@@ -141,12 +141,12 @@ pub(super) fn awaited(
     book: &mut Book<'_>,
     job: &Job,
     run: &str,
-) -> Result<Option<Approval>, LedgerError> {
+) -> Result<Option<Box<Approval>>, LedgerError> {
     let is_void = |approval: &Approval| matches!(approval.state, ApprovalState::Void { .. });
     let waited_for =
         job.attempt.awaited.as_deref().map(|id| book.approval(id)).transpose()?.flatten();
     let key = match waited_for {
-        Some(approval) if !is_void(&approval) => return Ok(Some(approval)),
+        Some(approval) if !is_void(&approval) => return Ok(Some(Box::new(approval))),
         Some(_) if job.role().approval().is_some() => return Ok(None),
         // An edit, or another effect, may have put a new approval in its place.
         voided => voided.map(|approval| approval.held.key),
@@ -154,7 +154,8 @@ pub(super) fn awaited(
     let Some(run) = book.run(run)?.filter(|run| !run.awaited.is_empty()) else { return Ok(None) };
     let id =
         run.awaited.get(&key.unwrap_or_else(|| Subject::key(&job.tool_name, &job.args))).cloned();
-    Ok(id.map(|id| book.approval(&id)).transpose()?.flatten().filter(|approval| !is_void(approval)))
+    let approval = id.map(|id| book.approval(&id)).transpose()?.flatten();
+    Ok(approval.filter(|approval| !is_void(approval)).map(Box::new))
 }
 
 /// What the agent is told while an approval is open.
@@ -297,7 +298,7 @@ pub(super) async fn wait(
     since: Instant,
     held: &Refusal,
 ) -> Result<(), Refusal> {
-    let agents_own = || Some(core.loaded_for(None).ok()?.agent(&caller.agent)?.hold);
+    let agents_own = || Some(core.loaded().ok()?.agent(&caller.agent)?.hold);
     let hold = request.hold.or_else(agents_own).unwrap_or_default();
     let id = held.approval.as_deref().unwrap_or_default();
     while let Some(left) = hold.checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {

@@ -1,6 +1,7 @@
 //! Decoding a call, once, into the one value that rules, approvers and the plugin all see.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use belay_ledger::{Code, Content, Trace};
 use belay_policy::Money;
@@ -180,7 +181,8 @@ impl Job {
             Value::Null => Arc::new(Value::Object(serde_json::Map::new())),
             _ => attempt.args.clone(),
         };
-        let loaded = attempt.core.loaded_for(Some(&attempt.request.tool));
+        let asked = attempt.request.received.unwrap_or_else(Instant::now);
+        let loaded = attempt.core.loaded_for(Some(&attempt.request.tool), asked);
         let runnable = match &loaded {
             Ok(loaded) => attempt.runnable(loaded.clone(), Value::clone(&given)).await,
             Err(error) => Err(Refusal::unavailable("its configuration is not valid", error).into()),

@@ -46,6 +46,9 @@ pub struct Request {
     pub reason: Option<String>,
     /// How long to wait for an approval, in place of the agent's `hold`.
     pub hold: Option<Duration>,
+    /// When a server read it. The call then obeys every change to the config made before that,
+    /// in place of every one made before it starts.
+    pub received: Option<Instant>,
     pub cancel: CancellationToken,
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
@@ -120,11 +123,12 @@ async fn see_through(
             edited: edited.is_some(),
             args: edited.take().map_or_else(|| given.clone(), Arc::new),
         };
+        request.received = None;
         match attempt(next).await {
             Step::Done(outcome) => return outcome,
             Step::Edited { approval, args } => (awaited, edited) = (Some(approval), Some(args)),
             Step::Held(refusal) => {
-                hold::wait(&core, &caller, &request, started, &refusal).await.map_err(
+                Box::pin(hold::wait(&core, &caller, &request, started, &refusal)).await.map_err(
                     |mut ended| {
                         ended.call.clone_from(&refusal.call);
                         ended

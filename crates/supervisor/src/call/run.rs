@@ -1,5 +1,7 @@
 //! Running the plugin within its time, and seeing its file changes through.
 
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,7 +50,7 @@ pub(super) async fn run_and_commit(flight: &Arc<Flight>) -> Conclusion {
     }
     for tries in 1.. {
         let Finished { result, stage, replay, output } =
-            within_time_budget(flight, start(flight)).await;
+            within_time_budget(flight, pin!(start(flight))).await;
         flight.on_tape(|tape, _| {
             tape.ends(&replay, &result);
             if stage.saw_unmerged() {
@@ -118,59 +120,54 @@ fn start(flight: &Arc<Flight>) -> impl Future<Output = Finished> {
     })
 }
 
-/// Lets a call run for the time that it has reserved, and reserves more whenever that runs out.
 async fn within_time_budget(
     flight: &Arc<Flight>,
-    running: impl Future<Output = Finished>,
+    running: Pin<&mut impl Future<Output = Finished>>,
 ) -> Finished {
-    let metering = async {
-        loop {
-            let (reserved, run_since) = {
-                let seen = flight.seen.lock();
-                (
-                    Duration::from_micros(seen.reserved.count(Quantity::Time)),
-                    seen.standing.run_since,
-                )
-            };
-            let run_left = flight.job.terms.run_left(flight.core().ledger.now(), run_since);
-            let left = reserved.saturating_sub(flight.started.elapsed());
-            tokio::time::sleep(run_left.map_or(left, |run_left| run_left.min(left))).await;
-            let elapsed = flight.started.elapsed();
-            let wish = Wish {
-                need: Amounts::of(
-                    Quantity::Time,
-                    (elapsed.saturating_sub(reserved) + TIME_STEP).as_micros(),
-                ),
-                advance: Amounts::of(
-                    Quantity::Time,
-                    elapsed.max(Duration::from_secs(1)).as_micros(),
-                ),
-                ..Wish::default()
-            };
-            let topped = flight.clone();
-            // While the ledger is locked the call runs on time that no budget has granted.
-            let give_up = || {
-                flight.is_over() || flight.started.elapsed() > elapsed + Duration::from_millis(500)
-            };
-            let reserved = flight
-                .core()
-                .ledger
-                .submit_in(flight.job.terms.lanes.clone(), give_up, move |book| {
-                    topped.reserve(book, wish, None)
-                })
-                .await;
-            if let Err(ending) = reserved.unwrap_or_else(|error| {
-                Err(flight.cut_off().unwrap_or_else(|| error.into()).into())
-            }) {
-                flight.halt(ending);
-                std::future::pending::<()>().await;
-            }
-        }
-    };
     tokio::select! {
         biased;
         finished = running => finished,
-        never = metering => never,
+        // Most calls end in their first poll, and never need this.
+        never = async { Box::pin(meter_time(flight)).await } => match never {},
+    }
+}
+
+/// Lets a call run for the time that it has reserved, and reserves more whenever that runs out.
+async fn meter_time(flight: &Arc<Flight>) -> Infallible {
+    loop {
+        let (reserved, run_since) = {
+            let seen = flight.seen.lock();
+            (Duration::from_micros(seen.reserved.count(Quantity::Time)), seen.standing.run_since)
+        };
+        let run_left = flight.job.terms.run_left(flight.core().ledger.now(), run_since);
+        let left = reserved.saturating_sub(flight.started.elapsed());
+        tokio::time::sleep(run_left.map_or(left, |run_left| run_left.min(left))).await;
+        let elapsed = flight.started.elapsed();
+        let wish = Wish {
+            need: Amounts::of(
+                Quantity::Time,
+                (elapsed.saturating_sub(reserved) + TIME_STEP).as_micros(),
+            ),
+            advance: Amounts::of(Quantity::Time, elapsed.max(Duration::from_secs(1)).as_micros()),
+            ..Wish::default()
+        };
+        let topped = flight.clone();
+        // While the ledger is locked the call runs on time that no budget has granted.
+        let give_up =
+            || flight.is_over() || flight.started.elapsed() > elapsed + Duration::from_millis(500);
+        let reserved = flight
+            .core()
+            .ledger
+            .submit_in(flight.job.terms.lanes.clone(), give_up, move |book| {
+                topped.reserve(book, wish, None)
+            })
+            .await;
+        if let Err(ending) = reserved
+            .unwrap_or_else(|error| Err(flight.cut_off().unwrap_or_else(|| error.into()).into()))
+        {
+            flight.halt(ending);
+            std::future::pending::<()>().await;
+        }
     }
 }
 

@@ -40,7 +40,7 @@ impl Job {
         book: &mut Book<'_>,
         subject: &Subject,
         ending: Option<&Ending>,
-    ) -> Result<Ended, LedgerError> {
+    ) -> Result<Box<Ended>, LedgerError> {
         let one = Amounts::of(Quantity::Calls, 1u8);
         let counting = self
             .terms
@@ -59,18 +59,18 @@ impl Job {
             book.keep(&self.args, self.args_text.as_deref())?;
         }
         let tool = self.loaded.as_ref().and_then(|loaded| loaded.tool(&self.attempt.request.tool));
-        Ok(Ended {
+        Ok(Box::new(Ended {
             no_such_tool: tool.is_none(),
             used: if fits { one } else { Amounts::default() },
             ..Ended::new(subject.clone(), self.args.clone(), self.trace)
-        })
+        }))
     }
 
     /// Appends a call's last record, then `also`, and lets the monitor see it.
     fn finish(
         &self,
         book: &mut Book<'_>,
-        mut ended: Ended,
+        mut ended: Box<Ended>,
         outcome: &mut Result<Reply, Refusal>,
         also: Vec<Event>,
     ) -> Result<(), LedgerError> {
@@ -93,7 +93,7 @@ impl Job {
         let subject = ended.subject.clone();
         let monitor = self.monitor(&subject);
         let signs = monitor.as_ref().map(|monitor| monitor.signs(book, &ended)).transpose()?;
-        book.append(Event::Call(Box::new(ended)))?;
+        book.append(Event::Call(ended))?;
         also.into_iter().try_for_each(|event| self.core().announce(book, event))?;
         monitor.zip(signs).map_or(Ok(()), |(monitor, signs)| monitor.after_call(book, &signs))
     }
@@ -101,7 +101,7 @@ impl Job {
     fn refuse(
         &self,
         book: &mut Book<'_>,
-        mut ended: Ended,
+        mut ended: Box<Ended>,
         ending: Ending,
         also: Vec<Event>,
     ) -> Result<Step, LedgerError> {
@@ -154,6 +154,12 @@ fn edit_note(approval: &Approval, book: &Book<'_>) -> Result<Option<String>, Led
     )))
 }
 
+/// What the agent is told beside a result.
+fn note(edited: Option<String>, unmerged: bool) -> Option<String> {
+    let notes = edited.into_iter().chain(unmerged.then(|| AWAITS_MERGE.to_owned()));
+    notes.reduce(|first, second| format!("{first} {second}"))
+}
+
 /// Records a call that is not let in.
 pub(super) fn turn_away(
     book: &mut Book<'_>,
@@ -199,10 +205,7 @@ pub(super) fn turn_away(
                 let unmerged = book.call(&call)?.iter().any(|entry| {
                     matches!(&entry.record.event, Event::Effect(it) if it.effect.is_unmerged())
                 });
-                let note = edit_note(&approval, book)?
-                    .into_iter()
-                    .chain(unmerged.then(|| AWAITS_MERGE.to_owned()))
-                    .reduce(|first, second| format!("{first} {second}"));
+                let note = note(edit_note(&approval, book)?, unmerged);
                 ended.result.clone_from(&done.result);
                 let mut outcome =
                     Ok(Reply { call, run, result, note, files_changed, unmerged, preview: None });
@@ -304,12 +307,11 @@ impl Flight {
         let edited =
             self.approval.as_ref().map(|approval| edit_note(approval, book)).transpose()?;
         let unmerged = self.seen.lock().unmerged;
-        let notes = edited.flatten().into_iter().chain(unmerged.then(|| AWAITS_MERGE.to_owned()));
         let mut outcome = Ok(Reply {
             call: self.subject.call.clone(),
             run: self.subject.run.clone(),
             result,
-            note: notes.reduce(|first, second| format!("{first} {second}")),
+            note: note(edited.flatten(), unmerged),
             unmerged,
             files_changed: ended.used.count(Quantity::FilesChanged),
             preview,
@@ -319,7 +321,7 @@ impl Flight {
     }
 
     /// The call's record, with what it used.
-    fn ended(&self, outcome: &Result<Value, Ending>, spent: std::time::Duration) -> Ended {
+    fn ended(&self, outcome: &Result<Value, Ending>, spent: std::time::Duration) -> Box<Ended> {
         let mut seen = self.seen.lock();
         let sent: Vec<_> = seen.sent.iter().map(|(_, sent)| sent.clone()).collect();
         let was_preview =
@@ -335,7 +337,7 @@ impl Flight {
             _ => 0,
         };
         used[Quantity::Spend] = used[Quantity::Spend].saturating_sub(released);
-        Ended {
+        Box::new(Ended {
             used,
             sent,
             ran: !was_preview,
@@ -347,7 +349,7 @@ impl Flight {
             denials: std::mem::take(&mut seen.denials),
             logs: std::mem::take(&mut seen.logs),
             ..Ended::new(self.subject.clone(), self.job.args.clone(), self.job.trace)
-        }
+        })
     }
 
     /// The agent gets nothing from a preview, so no words that the plugin had a say in.
@@ -408,7 +410,7 @@ impl Flight {
     fn end_without_result(
         &self,
         book: &mut Book<'_>,
-        mut ended: Ended,
+        mut ended: Box<Ended>,
         ending: Ending,
         replay: Option<&belay_sandbox::Replay>,
         told: Vec<Event>,
@@ -433,7 +435,7 @@ impl Flight {
             }
         };
         ended.decision = Some(ask.decision.clone());
-        let used_up = self.approval.as_ref().map(|Approval { held, .. }| {
+        let used_up = self.approval.as_deref().map(|Approval { held, .. }| {
             let why = match (&held.effect, &ask.effect) {
                 (Some(shown), Some(now)) if shown != now => "its effect was not the one shown",
                 _ => "the call went on to need another approval",

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use belay_ledger::StopScope;
 use jiff::Timestamp;
@@ -131,9 +131,13 @@ impl Flags {
 
     /// Every stop in force. This costs one `stat` while nothing changes.
     pub fn current(&self) -> Arc<[Stop]> {
+        self.in_force_after(Instant::now())
+    }
+
+    fn in_force_after(&self, asked: Instant) -> Arc<[Stop]> {
         let mut last = self.last.lock();
         if let Some((stamp, stops)) = &*last
-            && stamp.is_current()
+            && stamp.is_current(asked)
         {
             return stops.clone();
         }
@@ -155,9 +159,12 @@ impl Flags {
     }
 
     /// Whether a flag here covers the target, or a stop that its fleet has on record.
+    ///
+    /// One look serves a whole transaction. A kill that comes during it calls [`Self::forget`]
+    /// before it counts this process's calls, so it misses none.
     pub fn stops_with(&self, book: &belay_ledger::Book<'_>, target: &Target<'_>) -> bool {
         let mut recorded = book.root().stops.iter();
-        self.stops(target)
+        self.in_force_after(book.began()).iter().any(|stop| covers(&stop.scope, target))
             || (book.node().is_some() && recorded.any(|stop| covers(&stop.scope, target)))
     }
 

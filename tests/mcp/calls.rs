@@ -141,7 +141,6 @@ fn after_a_hundred_cancelled_calls_nothing_stays_reserved_and_all_stay_charged()
     assert_eq!(client.others, Vec::<Value>::new());
 }
 
-/// A call that wants no progress takes a shorter way than those above.
 #[test]
 fn a_plain_call_that_is_cancelled_ends_unanswered_with_or_without_a_handshake() {
     let world = world!().standard("").at_tier("bot", "T2");

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -16,9 +17,9 @@ use crate::http::MAX_HEADER_BYTES;
 use crate::plugin::Entry;
 use crate::replay::Player;
 use crate::schedule::{Job, Outcome, Scheduler};
-use crate::standby::Fresh;
 use crate::store::{Seat, TICKS_BEFORE_FIRST_YIELD, new_store};
 use crate::text::explain;
+use crate::ticker::TICK;
 use crate::wasi::{Console, Exit, Guest, Kept};
 use crate::{Arguments, Call, Failure, Finished, Limit, Limits, Prepared, json};
 
@@ -81,7 +82,7 @@ async fn run(
         .await
         .map_err(|error| Failure::Unavailable(error.to_string()))?;
     let (mut store, ready) = match scheduler.standby.take(&prepared, &limits) {
-        Some(Fresh { store, instance, .. }) => (store, Some(instance)),
+        Some((store, instance)) => (store, Some(instance)),
         None => (new_store(&prepared, limits), None),
     };
     store.data_mut().occupy(guest);
@@ -127,8 +128,10 @@ async fn run(
 }
 
 async fn instantiate(prepared: &Prepared, store: &mut Store<Seat>) -> wasmtime::Result<Instance> {
+    let started = Instant::now();
     let instance = prepared.instance.instantiate_async(&mut *store).await?;
-    prepared.starts_alone.store(!store.data().has_called_host(), Relaxed);
+    let can_start_early = !store.data().has_called_host() && started.elapsed() < TICK;
+    prepared.can_start_early.store(can_start_early, Relaxed);
     Ok(instance)
 }
 

@@ -57,7 +57,7 @@ impl Scheduler {
     pub(crate) fn new(slots: u16) -> Self {
         Self {
             slots: Semaphore::new(slots.into()),
-            standby: Arc::default(),
+            standby: Standby::new(),
             runtime: OnceLock::new(),
             calls_on_runtime: AtomicUsize::new(0),
         }

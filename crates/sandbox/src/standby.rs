@@ -1,8 +1,8 @@
 //! Work moved out of a call's way: its instance is dropped after the reply has left, and the next
 //! one is made before it is asked for.
 //!
-//! An instance is made early only where that is known to call no import. What such code does depends
-//! on the plugin's bytes alone, and nothing outside can tell when it ran.
+//! An instance is made early only where that has been seen to be quick and to call no import. What
+//! such code does depends on the plugin's bytes alone, and nothing outside can tell when it ran.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,92 +10,131 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::yield_now;
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
+use crate::call::MIB;
 use crate::store::{Seat, new_store};
 use crate::{Limits, Prepared};
 
 /// The pool has these beyond the slots for calls, so that no call waits for one that stands by.
-pub(crate) const STANDBY_SLOTS: u32 = 2;
+pub(crate) const STANDBY_SLOTS: u32 = 32;
 
-/// An instance that no call has run in.
-pub(crate) struct Fresh {
+/// A large store counts as a slot for each of this many bytes, which bounds the memory that waits.
+const BYTES_A_SLOT: u64 = 4 * MIB;
+
+/// This many stores to renew are worth waking another thread for.
+const CROWD: usize = 8;
+
+/// A store that no call occupies.
+struct Vacant {
     prepared: Arc<Prepared>,
-    pub store: Store<Seat>,
-    pub instance: Instance,
+    store: Store<Seat>,
+    /// Last, so that it is given back once the store has gone.
+    slots: OwnedSemaphorePermit,
 }
 
-impl Fresh {
-    /// Gives up unless it is done within one poll.
-    fn make(prepared: Arc<Prepared>, limits: Limits) -> Option<Self> {
-        let mut store = new_store(&prepared, limits);
-        let ticking = prepared.ticker.enter();
-        let instance = prepared.instance.instantiate_async(&mut store).now_or_never()?.ok()?;
-        drop(ticking);
-        Some(Self { prepared, store, instance })
-    }
+/// The right to start one worker, which keeps it for as long as another would be needless.
+type Duty = Arc<tokio::sync::Mutex<()>>;
 
-    fn suits(&self, prepared: &Arc<Prepared>, limits: &Limits) -> bool {
-        Arc::ptr_eq(&self.prepared, prepared) && self.store.data().is_bound_by(limits)
-    }
-}
-
-#[derive(Default)]
-struct Resting {
-    /// Without its `Instance`, so nothing can run in it again.
-    used: Option<(Arc<Prepared>, Store<Seat>)>,
-    fresh: Option<Fresh>,
-}
-
-/// No call waits for this: one that finds it busy does its own work.
-#[derive(Default)]
 pub(crate) struct Standby {
-    resting: Mutex<Resting>,
-    /// Held by the task that is about to renew.
-    duty: Arc<tokio::sync::Mutex<()>>,
+    /// Without their instances, so nothing can run in them again.
+    used: Mutex<Vec<Vacant>>,
+    /// No call has run in these. The oldest is first.
+    fresh: Mutex<Vec<(Instance, Vacant)>>,
+    slots: Arc<Semaphore>,
+    when_idle: Duty,
+    on_another_thread: Duty,
 }
 
 impl Standby {
-    pub(crate) fn take(&self, prepared: &Arc<Prepared>, limits: &Limits) -> Option<Fresh> {
-        let mut resting = self.resting.try_lock()?;
-        let (used, fresh) =
-            (resting.used.take(), resting.fresh.take_if(|fresh| fresh.suits(prepared, limits)));
-        drop(resting);
-        // Its slot is warm, and so the best one for this call.
-        drop(used);
-        fresh
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            used: Mutex::default(),
+            fresh: Mutex::default(),
+            slots: Arc::new(Semaphore::new(STANDBY_SLOTS as usize)),
+            when_idle: Duty::default(),
+            on_another_thread: Duty::default(),
+        })
     }
 
-    /// Takes a store whose call is over.
+    /// A fresh instance, if one is ready. From here on its store takes the caller's slots.
+    pub(crate) fn take(
+        &self,
+        prepared: &Arc<Prepared>,
+        limits: &Limits,
+    ) -> Option<(Store<Seat>, Instance)> {
+        let mut fresh = self.fresh.lock();
+        let place = fresh.iter().rposition(|(_, it)| {
+            Arc::ptr_eq(&it.prepared, prepared) && it.store.data().is_bound_by(limits)
+        })?;
+        let (instance, Vacant { store, .. }) = fresh.remove(place);
+        Some((store, instance))
+    }
+
+    /// Takes a store whose call is over. With no room or no runtime, it is dropped here.
     pub(crate) fn leave(self: &Arc<Self>, prepared: Arc<Prepared>, mut store: Store<Seat>) {
         store.data_mut().vacate();
-        let (1, Ok(runtime), Some(mut resting)) =
-            (prepared.slots, Handle::try_current(), self.resting.try_lock())
-        else {
-            return;
-        };
-        resting.used = Some((prepared, store));
-        drop(resting);
-        if let Ok(duty) = Arc::clone(&self.duty).try_lock_owned() {
+        let by_size = store.data().memory_used().div_ceil(BYTES_A_SLOT);
+        let count = u32::try_from(by_size).unwrap_or(u32::MAX).max(prepared.slots);
+        let Ok(runtime) = Handle::try_current() else { return };
+        let Some(slots) = self.room_for(count) else { return };
+        let mut used = self.used.lock();
+        used.push(Vacant { prepared, store, slots });
+        let is_crowd = used.len() >= CROWD;
+        drop(used);
+
+        if is_crowd && let Ok(duty) = Arc::clone(&self.on_another_thread).try_lock_owned() {
+            let standby = Arc::clone(self);
+            runtime.spawn_blocking(move || {
+                let _duty = duty;
+                while standby.renew_one() {}
+            });
+        }
+        if let Ok(duty) = Arc::clone(&self.when_idle).try_lock_owned() {
             let standby = Arc::clone(self);
             runtime.spawn(async move {
                 // This returns once the tasks that are ready have run.
-                tokio::task::yield_now().await;
+                yield_now().await;
                 drop(duty);
-                standby.renew();
+                while standby.renew_one() {
+                    yield_now().await;
+                }
             });
         }
     }
 
-    fn renew(&self) {
-        let mut resting = self.resting.lock();
-        let Some((prepared, store)) = resting.used.take() else { return };
+    /// Instances that nothing has asked for make way, one for each call.
+    fn room_for(&self, count: u32) -> Option<OwnedSemaphorePermit> {
+        let acquire = || Arc::clone(&self.slots).try_acquire_many_owned(count).ok();
+        acquire().or_else(|| {
+            let oldest = self.fresh.lock().extract_if(.., |_| true).next();
+            drop(oldest);
+            acquire()
+        })
+    }
+
+    /// Says whether more are left.
+    fn renew_one(&self) -> bool {
+        let Some(Vacant { prepared, store, slots }) = self.used.lock().pop() else { return false };
         let limits = store.data().limits();
         drop(store);
-        resting.fresh.take_if(|fresh| !fresh.suits(&prepared, &limits));
-        if resting.fresh.is_none() && prepared.starts_alone.load(Relaxed) {
-            resting.fresh = Fresh::make(prepared, limits);
+        if prepared.can_start_early.load(Relaxed) {
+            let mut vacant = Vacant { store: new_store(&prepared, limits), prepared, slots };
+            if let Some(instance) = vacant.instantiate() {
+                self.fresh.lock().push((instance, vacant));
+            }
         }
+        !self.used.lock().is_empty()
+    }
+}
+
+impl Vacant {
+    /// Gives up unless it is done within one poll.
+    fn instantiate(&mut self) -> Option<Instance> {
+        let _ticking = self.prepared.ticker.enter();
+        self.prepared.instance.instantiate_async(&mut self.store).now_or_never()?.ok()
     }
 }

@@ -57,6 +57,10 @@ impl Seat {
         (self.limits.memory, self.limits.handles) == (limits.memory, limits.handles)
     }
 
+    pub(crate) fn memory_used(&self) -> u64 {
+        self.memory_used
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.limits
     }

@@ -21,8 +21,8 @@ pub struct Prepared {
     /// How many slots a call takes.
     pub(crate) slots: u32,
     pub(crate) ticker: Arc<Ticker>,
-    /// Whether making an instance has been seen to call no import.
-    pub(crate) starts_alone: AtomicBool,
+    /// Whether making an instance has been seen to be quick, and to call no import.
+    pub(crate) can_start_early: AtomicBool,
 }
 
 /// A function, in compiled code.
@@ -52,7 +52,7 @@ impl Prepared {
         });
         let targets = targets.collect::<Result<_, LoadError>>()?;
         let ticker = Arc::clone(&runner.ticker);
-        Ok(Self { instance, targets, slots, ticker, starts_alone: AtomicBool::new(false) })
+        Ok(Self { instance, targets, slots, ticker, can_start_early: AtomicBool::new(false) })
     }
 }
 

@@ -141,6 +141,17 @@ pub const EXITS_WITH_3: &str = r#"(component
     (instance $run (export "run" (func $f)))
     (export "wasi:cli/run@0.2.0" (instance $run)))"#;
 
+/// `f` gives the random number that its start function drew.
+pub const DRAWS_AT_START: &str = r#"(component
+    (import "wasi:random/random@0.2.0" (instance $random (export "get-random-u64" (func (result u64)))))
+    (core func $draw (canon lower (func $random "get-random-u64")))
+    (core module $m (import "" "draw" (func $draw (result i64)))
+        (global $drawn (mut i64) (i64.const 0))
+        (func $start (global.set $drawn (call $draw))) (start $start)
+        (func (export "f") (result i64) (global.get $drawn)))
+    (core instance $i (instantiate $m (with "" (instance (export "draw" (func $draw))))))
+    (func (export "f") (result u64) (canon lift (core func $i "f"))))"#;
+
 /// `f(count, spin)` starts that many requests and finishes the body of none. Then it spins or returns.
 /// The interfaces are those of the probe guest, to save spelling out their types.
 pub fn unfinished_requests(authority: &str) -> Vec<u8> {

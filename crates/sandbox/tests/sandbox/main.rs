@@ -17,4 +17,5 @@ mod loading;
 mod mock;
 mod scheduling;
 mod secrets;
+mod standby;
 mod support;

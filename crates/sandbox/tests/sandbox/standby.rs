@@ -1,0 +1,81 @@
+//! Instances that are made ahead of their calls must be as if made for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_sandbox::{Capacity, Failure, Limit, Plugin, Sandbox};
+use serde_json::{Value, json};
+
+use crate::guests;
+use crate::support::*;
+
+/// Gives `first`, unless some of its state is left from another call.
+fn counter(first: u32) -> Arc<Plugin> {
+    wat(&guests::core(
+        &format!(
+            "(memory 2) (global $calls (mut i32) (i32.const 0))
+             (func $start (i32.store (i32.const 8) (i32.const {first}))) (start $start)"
+        ),
+        "(i32.add (global.get $calls) (i32.load (i32.const 8)))
+         (global.set $calls (i32.const 1000)) (i32.store (i32.const 8) (i32.const 2000))",
+    ))
+}
+
+/// Makes a call, and then leaves the sandbox idle.
+async fn call_and_rest(sandbox: &Sandbox, plugin: &Arc<Plugin>) -> Value {
+    let finished = soon(sandbox.call(call_in(sandbox, plugin, "f", json!({})).await)).await;
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    finished.result.unwrap()["result"].take()
+}
+
+#[tokio::test]
+async fn more_plugins_than_can_stand_by_each_get_fresh_instances_of_their_own() {
+    let sandbox = sandbox_with(Capacity { slots: 1, ..Capacity::default() });
+    let plugins: Vec<_> = (0..40).map(counter).collect();
+    for (first, plugin) in (0..).zip(&plugins).cycle().take(80) {
+        for _ in 0..3 {
+            assert_eq!(call_and_rest(&sandbox, plugin).await, first);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crowd_of_calls_gets_fresh_instances_and_never_runs_the_pool_dry() {
+    let sandbox = Arc::new(sandbox_with(Capacity { slots: 2, ..Capacity::default() }));
+    let plugins = [counter(0), counter(1)];
+    let callers = (0..4).zip(plugins.iter().cloned().cycle()).map(|(caller, plugin)| {
+        let sandbox = sandbox.clone();
+        tokio::spawn(async move {
+            for _ in 0..500 {
+                let finished = sandbox.call(call_in(&sandbox, &plugin, "f", json!({})).await).await;
+                assert_eq!(finished.result, Ok(json!({ "result": caller % 2 })));
+            }
+        })
+    });
+    soon(futures::future::try_join_all(callers)).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_instance_made_under_looser_limits_serves_no_call_with_tighter_ones() {
+    let (sandbox, plugin) = (sandbox_with(Capacity::default()), counter(7));
+    for _ in 0..5 {
+        call_and_rest(&sandbox, &plugin).await;
+    }
+    let call = limited(call_in(&sandbox, &plugin, "f", json!({})).await, |it| it.memory = 1 << 16);
+    assert_eq!(sandbox.call(call).await.result, Err(Failure::OverLimit(Limit::Memory, 1 << 16)));
+}
+
+#[tokio::test]
+async fn a_start_function_that_calls_the_host_runs_within_its_own_call() {
+    let (sandbox, plugin) = (sandbox_with(Capacity::default()), wat(guests::DRAWS_AT_START));
+    let call = async || call_in(&sandbox, &plugin, "f", json!({})).await;
+    let first = sandbox.call(call().await).await;
+    for _ in 0..5 {
+        assert_ne!(
+            call_and_rest(&sandbox, &plugin).await,
+            first.result.as_ref().unwrap()["result"]
+        );
+    }
+    let again = belay_sandbox::Call { replay: Some(first.replay), ..call().await };
+    assert_eq!(sandbox.call(again).await.result, first.result);
+}

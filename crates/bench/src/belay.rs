@@ -79,11 +79,11 @@ impl Deployment {
         Ok(deployment)
     }
 
-    /// Moves its ledger into PostgreSQL.
-    pub fn move_to(&self, database: &str) -> Result<()> {
+    /// Moves its ledger into PostgreSQL, and returns the seconds that took.
+    pub fn move_to(&self, database: &str) -> Result<f64> {
         let config = self.config();
         fs::write(&config, format!("ledger = {database:?}\n{}", fs::read_to_string(&config)?))?;
-        self.run(&["migrate"]).map(drop)
+        Ok(self.run(&["migrate"])?.0)
     }
 
     pub fn config(&self) -> PathBuf {
@@ -107,6 +107,12 @@ impl Deployment {
     /// Returns the command's seconds and its stdout.
     pub fn run(&self, arguments: &[&str]) -> Result<(f64, String)> {
         time_command(&mut self.command(arguments))
+    }
+
+    /// Returns the command's seconds and what it printed with `--json`.
+    pub fn json(&self, arguments: &[&str]) -> Result<(f64, Value)> {
+        let (seconds, printed) = self.run(&[arguments, &["--json"]].concat())?;
+        Ok((seconds, printed.parse()?))
     }
 
     pub fn serve(&self) -> Result<Client> {

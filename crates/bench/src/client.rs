@@ -50,6 +50,11 @@ impl Exchange {
         Self { params: json!({ "name": tool, "arguments": arguments }).to_string(), expected }
     }
 
+    pub fn asking_for_progress(&self) -> Self {
+        let params = self.params.replacen('{', r#"{"_meta":{"progressToken":1},"#, 1);
+        Self { params, ..self.clone() }
+    }
+
     fn check(&self, reply: &Reply) -> Result<Value> {
         let result = reply.result()?;
         if let Some(expected) = &self.expected {

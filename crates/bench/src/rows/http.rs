@@ -7,6 +7,7 @@ use belay_plugins::ECHO;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
+use super::pair;
 use crate::Bench;
 use crate::belay::{AGENT, Deployment, echoes};
 use crate::client::Exchange;
@@ -24,13 +25,9 @@ pub fn serve(deployment: &Deployment) -> Result<Listening> {
     Listening::start(command.env("BELAY_LOG", "error"), "--listen")
 }
 
-fn json_of(deployment: &Deployment, arguments: &[&str]) -> Result<Value> {
-    Ok(deployment.run(&[arguments, &["--json"]].concat())?.1.parse()?)
-}
-
 /// Runs a command that prints a token or a key.
 pub fn credential(deployment: &Deployment, arguments: &[&str]) -> Result<String> {
-    let issued = json_of(deployment, arguments)?;
+    let issued = deployment.json(arguments)?.1;
     Ok(issued.get("token").and_then(Value::as_str).context("no token was printed")?.to_owned())
 }
 
@@ -50,6 +47,25 @@ impl Contestant {
         let sessions = (0..CONNECTIONS).map(|_| server.connect(token)).collect::<Result<_>>()?;
         Ok(Self { sessions, tool, _server: server })
     }
+}
+
+/// Many clients ask for progress with every call.
+pub fn progress(bench: &Bench) -> Result<Vec<Line>> {
+    let deployment = Deployment::with_echo(bench, "")?;
+    let (mut client, server) = (deployment.serve()?, serve(&deployment)?);
+    let mut session = [server.connect(Some(&token(&deployment)?))?];
+    let plain = echoes("echo_echo", bench.size(2000, 100));
+    let asking = plain.iter().map(Exchange::asking_for_progress).collect();
+    let mut calls: [Vec<_>; 2] = [asking, plain];
+    let on_stdio = alternate(bench.rounds(), &mut calls, |it| Ok(median(&client.latencies(it)?)))?;
+    let over_http =
+        alternate(bench.rounds(), &mut calls, |it| Ok(median(&run(&mut session, it)?.0)))?;
+    let line = |(way, figures)| {
+        let ([asking, plain], title) =
+            (pair(figures)?, format!("echo that asks for progress, {way}"));
+        Ok(Line::against(title, Unit::Seconds, asking, ("without", plain)))
+    };
+    [("on stdio", on_stdio), ("over HTTP", over_http)].into_iter().map(line).collect()
 }
 
 pub fn echo(bench: &Bench) -> Result<Vec<Line>> {
@@ -87,7 +103,7 @@ pub fn echo(bench: &Bench) -> Result<Vec<Line>> {
 fn await_running(deployment: &Deployment, count: usize) -> Result<()> {
     let began = Instant::now();
     loop {
-        let status = json_of(deployment, &["status"])?;
+        let status = deployment.json(&["status"])?.1;
         let running =
             status.pointer("/deployments/0/running").and_then(Value::as_array).map(Vec::len);
         if running == Some(count) {

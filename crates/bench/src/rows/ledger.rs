@@ -1,6 +1,7 @@
 //! What budgets, a long run and the audit trail cost.
 
 use anyhow::{Context, Result};
+use belay_testkit::Postgres;
 use serde_json::{Value, json};
 
 use super::pair;
@@ -72,18 +73,32 @@ pub fn memory(bench: &Bench) -> Result<Vec<Line>> {
     ])
 }
 
-pub fn audit(bench: &Bench) -> Result<Line> {
+/// The commands whose job is every record.
+pub fn audit(bench: &Bench) -> Result<Vec<Line>> {
     let deployment = Deployment::with_echo(bench, "")?;
-    let mut client = deployment.serve()?;
-    echo_at_length(&mut client, bench.size(500, 2))?;
-    let (mut records, mut rates) = (0, Vec::new());
-    for _ in 0..bench.rounds() {
-        let (seconds, printed) = deployment.run(&["audit", "verify", "--json"])?;
-        records = count_records(&serde_json::from_str(&printed)?)
-            .with_context(|| format!("`audit verify` gave no count of records: {printed}"))?;
-        rates.push(records as f64 / seconds);
+    echo_at_length(&mut deployment.serve()?, bench.size(500, 2))?;
+    let (_, report) = deployment.json(&["audit", "verify"])?;
+    let records = count_records(&report)
+        .with_context(|| format!("`audit verify` gave no count of records: {report}"))?;
+    let line = |name: &str, seconds: f64| {
+        Line::own(
+            format!("`{name}` of {records} records"),
+            Unit::PerSecond,
+            records as f64 / seconds,
+        )
+    };
+    let (mut verifying, mut exporting) = (Vec::new(), Vec::new());
+    for round in 0..bench.rounds() {
+        verifying.push(deployment.run(&["audit", "verify"])?.0);
+        exporting
+            .push(deployment.run(&["audit", "export", "--output", &format!("{round}.jsonl")])?.0);
     }
-    Ok(Line::own(format!("`audit verify` of {records} records"), Unit::PerSecond, median(&rates)))
+    let mut lines =
+        vec![line("audit verify", median(&verifying)), line("audit export", median(&exporting))];
+    if let Some(server) = Postgres::start("the time of `migrate`") {
+        lines.push(line("migrate", deployment.move_to(&server.url("postgres"))?));
+    }
+    Ok(lines)
 }
 
 /// The `records` in a report, however deeply it is wrapped.

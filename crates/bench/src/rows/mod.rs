@@ -4,11 +4,13 @@ mod beside;
 mod decision;
 mod files;
 mod fleet;
+mod floor;
 mod http;
 mod ledger;
 mod library;
 mod metering;
 mod network;
+mod records;
 mod scale;
 mod stop;
 
@@ -30,6 +32,10 @@ pub enum Row {
     Read,
     /// Write a 4 KiB file
     Write,
+    /// The two syncs of a write, in SQLite alone
+    Syncs,
+    /// Echo that asks for progress, on stdio and over HTTP
+    Progress,
     /// Echo in Python
     Python,
     /// Echo in JavaScript
@@ -56,9 +62,11 @@ pub enum Row {
     Memory,
     /// `belay kill` with 64 calls in 4 processes
     Stop,
+    /// The same, while another program writes to the disk
+    BusyStop,
     /// How far a deadline is overshot
     Deadline,
-    /// `belay audit verify`
+    /// `belay audit verify`, `audit export` and `migrate`
     Audit,
     /// What belay adds to a keep-alive request
     Request,
@@ -85,6 +93,8 @@ impl Row {
             Self::Throughput => beside::throughput(bench),
             Self::Read => beside::read(bench),
             Self::Write => beside::write(bench),
+            Self::Syncs => floor::syncs(bench),
+            Self::Progress => return http::progress(bench),
             Self::Python => beside::example(bench, "Python"),
             Self::Javascript => beside::example(bench, "JavaScript"),
             Self::Shell => beside::shell(bench),
@@ -97,16 +107,17 @@ impl Row {
             Self::Append => files::append(bench),
             Self::Stage => files::stage(bench),
             Self::Memory => return ledger::memory(bench),
-            Self::Stop => stop::kill(bench),
+            Self::Stop => return stop::kill(bench, "`belay kill`"),
+            Self::BusyStop => return stop::kill_on_busy_disk(bench),
             Self::Deadline => stop::deadline(bench),
-            Self::Audit => ledger::audit(bench),
+            Self::Audit => return ledger::audit(bench),
             Self::Request => network::request(bench),
             Self::Download => network::download(bench),
             Self::Metering => return metering::metering(bench),
             Self::Library => return library::echo(bench),
             Self::Fleet => return fleet::fleet(bench),
             Self::Inputs => return scale::inputs(bench),
-            Self::Records => return scale::records(bench),
+            Self::Records => return records::records(bench),
             Self::Decision => decision::decision(bench),
         };
         Ok(vec![line?])
@@ -121,6 +132,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         let name = row.to_possible_value().map(|value| value.get_name().to_owned());
         let name = name.unwrap_or_default();
         eprintln!("measuring {name}");
+        // Or this row's syncs would wait for the gigabytes that an earlier one wrote and removed.
+        rustix::fs::sync();
         match row.measure(bench) {
             Ok(measured) => lines.extend(measured),
             Err(error) => {

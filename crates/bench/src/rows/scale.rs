@@ -3,15 +3,15 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{http, pair};
+use super::pair;
 use crate::Bench;
-use crate::belay::{AGENT, Deployment, RUN, Source, echoes};
+use crate::belay::{AGENT, Deployment, Source, echoes};
 use crate::client::Exchange;
 use crate::measure::{Unit, alternate, median};
 use crate::report::Line;
 
 /// A command's median time in a large deployment against a small one.
-fn command(
+pub fn command(
     bench: &Bench,
     title: &str,
     deployments: [&Deployment; 2],
@@ -48,7 +48,7 @@ fn calls(
     Ok(Line::against(title, Unit::Seconds, large, (small, less)))
 }
 
-fn config_lines(
+pub fn config_lines(
     bench: &Bench,
     title: &str,
     small: &str,
@@ -133,71 +133,5 @@ pub fn inputs(bench: &Bench) -> Result<Vec<Line>> {
     );
     let sides = [(&with_files(count)?, &search[..]), (&with_files(count / 10)?, &search[..])];
     lines.push(calls(bench, &format!("a regex search of {count} files"), sides, "of a tenth")?);
-    Ok(lines)
-}
-
-/// What the console's pages ask for.
-fn console(
-    bench: &Bench,
-    title: &str,
-    deployments: [&Deployment; 2],
-    small: &str,
-) -> Result<Vec<Line>> {
-    let open = |deployment| {
-        let key = http::credential(deployment, &["operator", "add", "viewer", "--role", "view"])?;
-        Ok((http::serve(deployment)?, key))
-    };
-    let mut servers = deployments.map(open).into_iter().collect::<Result<Vec<_>>>()?;
-    let paths = [
-        "/api/console/pulse".to_owned(),
-        "/api/console/activity?window=day".to_owned(),
-        "/api/runs?limit=100".to_owned(),
-        format!("/api/log?run={RUN}&limit=200"),
-        "/api/log?kinds=news".to_owned(),
-        format!("/api/console/changes?id={RUN}"),
-        "/metrics".to_owned(),
-    ];
-    let row = |path: &String| {
-        let times =
-            alternate(bench.rounds() * 3, &mut servers, |(server, key)| server.time_get(path, key));
-        let [large, less] = pair(times?)?;
-        Ok(Line::against(format!("{title}: `{path}`"), Unit::Seconds, large, (small, less)))
-    };
-    paths.iter().map(row).collect()
-}
-
-pub fn records(bench: &Bench) -> Result<Vec<Line>> {
-    let (large, small) = (Deployment::with_echo(bench, "")?, Deployment::with_echo(bench, "")?);
-    let (thousands, batch) = (bench.size(5000, 2), echoes("echo_echo", 1000));
-    for (deployment, thousands) in [(&large, thousands), (&small, 1)] {
-        let mut client = deployment.serve()?;
-        (0..thousands).try_for_each(|_| client.throughput(&batch, 32).map(drop))?;
-    }
-    // A call leaves two records.
-    let (title, less) = (format!("{} records", thousands * 2000), "with 2,000");
-    let mut lines = config_lines(bench, &title, less, [&large, &small])?;
-    lines.extend(console(bench, &title, [&large, &small], less)?);
-    for words in [
-        &["status"][..],
-        &["log"],
-        &["runs"],
-        &["alerts"],
-        &["show", RUN],
-        &["diff", RUN],
-        &["approvals"],
-        &["check"],
-        &["explain", AGENT, "echo_echo", r#"{"text": ""}"#],
-        &["charge", AGENT, "0"],
-        &["token", "issue", AGENT],
-        &["review", AGENT],
-        &["gate", AGENT],
-        &["drill"],
-        &["audit", "checkpoint"],
-        &["gc"],
-        &["rollback", "--run", RUN, "--dry-run"],
-        &["kill"],
-    ] {
-        lines.push(command(bench, &title, [&large, &small], less, words)?);
-    }
     Ok(lines)
 }

@@ -1,8 +1,11 @@
 //! How promptly calls end, when they are killed and when their time is up.
 
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use crate::Bench;
@@ -26,11 +29,11 @@ fn endless_steps(mock: &Mock) -> impl Iterator<Item = Step> {
     [("spin", Value::Null), ("sleep", json!(3_600_000)), get(mock, "/stall")].into_iter().cycle()
 }
 
-pub fn kill(bench: &Bench) -> Result<Line> {
+pub fn kill(bench: &Bench, title: &str) -> Result<Vec<Line>> {
     let mock = Mock::start()?;
     let deployment = Deployment::with_probe(bench, &mock.grant())?;
     let mut clients = (0..PROCESSES).map(|_| deployment.serve()).collect::<Result<Vec<_>>>()?;
-    let mut seconds = Vec::new();
+    let (mut until_return, mut until_stopped) = (Vec::new(), Vec::new());
     for _ in 0..bench.size(100, 3) {
         // Each call makes one request, by which the mock knows that it is running.
         let running = mock.requests() + PROCESSES * CALLS_IN_EACH;
@@ -51,14 +54,35 @@ pub fn kill(bench: &Bench) -> Result<Line> {
         // For the last replies to reach their calls, which then spin or sleep.
         std::thread::sleep(Duration::from_millis(100));
 
-        seconds.push(deployment.run(&["kill", "--reason", "benchmark"])?.0);
+        let (seconds, killed) = deployment.json(&["kill", "--reason", "benchmark"])?;
+        let microseconds = killed.get("microseconds").and_then(Value::as_f64);
+        until_return.push(seconds);
+        until_stopped.push(microseconds.context("the kill gave no time")? / 1e6);
         for client in &mut clients {
             (0..CALLS_IN_EACH).try_for_each(|_| client.reply()?.refused_as("stopped"))?;
         }
         deployment.run(&["resume", "--reason", "benchmark", "--yes"])?;
     }
-    let title = format!("`belay kill`, 64 calls in 4 processes, p99 of {}", seconds.len());
-    Ok(Line::against(title, Unit::Seconds, p99(&seconds), ("at the median", median(&seconds))))
+    let line = |(what, seconds): (&str, Vec<f64>)| {
+        let title = format!("{title}, 64 calls in 4 processes, {what}, p99 of {}", seconds.len());
+        Line::against(title, Unit::Seconds, p99(&seconds), ("at the median", median(&seconds)))
+    };
+    Ok([("until it returns", until_return), ("until all is still", until_stopped)].map(line).into())
+}
+
+pub fn kill_on_busy_disk(bench: &Bench) -> Result<Vec<Line>> {
+    let (file, block, done) = (tempfile::tempfile()?, vec![1; 64 << 20], AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            while !done.load(Relaxed) {
+                file.write_all_at(&block, 0).and_then(|()| file.sync_data())?;
+            }
+            Ok(())
+        });
+        let lines = kill(bench, "`belay kill` on a busy disk");
+        done.store(true, Relaxed);
+        writer.join().unwrap_or_else(|_| Err(anyhow!("the writer failed"))).and(lines)
+    })
 }
 
 /// What a server has said of a call that should still be running.

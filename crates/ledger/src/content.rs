@@ -59,10 +59,17 @@ impl Content {
     pub fn of(value: &Value) -> (Self, Option<String>) {
         // Writing a `Value` cannot fail, and this is several times faster than its `Display`.
         let text = serde_json::to_string(value).unwrap_or_default();
+        let content = Self::written_as(value, &text);
+        let is_stored = matches!(content, Self::Stored { .. });
+        (content, is_stored.then_some(text))
+    }
+
+    /// Describes `value`, given the text that serde_json writes for it.
+    pub fn written_as(value: &Value, text: &str) -> Self {
         if text.len() <= INLINE_LIMIT && is_safe_inline(value, INLINE_DEPTH) {
-            return (Self::Value(Arc::new(value.clone())), None);
+            return Self::Value(Arc::new(value.clone()));
         }
-        (Self::Stored { sha256: sha256(&text), bytes: text.len() as u64 }, Some(text))
+        Self::Stored { sha256: sha256(text), bytes: text.len() as u64 }
     }
 
     /// A name for this value that differs for any other.

@@ -51,6 +51,27 @@ fn a_failed_transaction_leaves_nothing_behind() {
     }
 }
 
+#[test]
+fn a_transaction_reads_back_its_own_records_and_keeps_all_or_none_however_many() {
+    for place in Place::each() {
+        let (ledger, mut kept) = (place.open(), 1);
+        for (count, fails) in (1..20).flat_map(|count| [(count, false), (count, true)]) {
+            let written = ledger.write(|book| {
+                let first = book.last_seq() + 1;
+                for _ in 0..count {
+                    book.append(Event::Expired { approval: "a".into() })?;
+                }
+                if count % 3 == 0 && book.node().is_none() {
+                    assert!(book.entry(first + count - 1)?.is_some());
+                }
+                if fails { Err(LedgerError::Database("disk full".into())) } else { Ok(()) }
+            });
+            kept += written.map_or(0, |()| count);
+            assert_eq!(place.open().read(|book| Ok(book.records())).unwrap(), kept);
+        }
+    }
+}
+
 #[tokio::test]
 async fn work_that_gave_up_on_a_locked_ledger_never_runs_later() {
     let place = Place::on_sqlite();

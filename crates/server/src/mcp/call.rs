@@ -5,7 +5,7 @@ use std::sync::Arc;
 use belay_supervisor::ledger::Trace;
 use belay_supervisor::text::visible;
 use belay_supervisor::{
-    Caller, CancellationToken, Outcome, Progress, Refusal, Request, Supervisor,
+    Caller, CancellationToken, Outcome, Progress, Refusal, Reply, Request, Supervisor,
 };
 use parking_lot::Mutex;
 use rmcp::RoleServer;
@@ -14,6 +14,8 @@ use rmcp::model::{
     RequestMetaObject,
 };
 use rmcp::service::RequestContext;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -110,13 +112,33 @@ async fn make_reporting(
     tokio::join!(calling, reporting).0
 }
 
+/// A result whose structured content is written already, and so is copied and not escaped again.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Written {
+    #[serde(flatten)]
+    pub rest: CallToolResult,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_content: Option<Box<RawValue>>,
+}
+
+fn unstructured(reply: &Reply) -> CallToolResult {
+    let texts = std::iter::once(reply.text.get()).chain(reply.note.as_deref());
+    CallToolResult::success(texts.map(ContentBlock::text).collect())
+}
+
+pub(super) fn written(outcome: Outcome) -> Written {
+    match outcome {
+        Ok(reply) => Written { rest: unstructured(&reply), structured_content: Some(reply.text) },
+        Err(refusal) => Written { rest: refused(&refusal), structured_content: None },
+    }
+}
+
+/// As rmcp takes it.
 pub(super) fn result(outcome: Outcome) -> CallToolResult {
     match outcome {
         Ok(reply) => {
-            // Writing a `Value` cannot fail, and rmcp would use its `Display`, which is slower.
-            let text = serde_json::to_string(&reply.result).unwrap_or_default();
-            let texts = std::iter::once(text).chain(reply.note);
-            let mut result = CallToolResult::success(texts.map(ContentBlock::text).collect());
+            let mut result = unstructured(&reply);
             result.structured_content = Some(reply.result);
             result
         }

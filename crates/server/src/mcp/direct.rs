@@ -5,12 +5,15 @@
 use belay_supervisor::{Request, Supervisor};
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use rmcp::model::{ProtocolVersion, RequestMetaObject, ServerJsonRpcMessage, ServerResult};
+use rmcp::model::{
+    JsonRpcResponse, JsonRpcVersion2_0, ProtocolVersion, RequestMetaObject, ServerJsonRpcMessage,
+    ServerResult,
+};
 use rmcp::transport::common::http_header::{
     HEADER_MCP_METHOD, HEADER_MCP_NAME, HEADER_MCP_PROTOCOL_VERSION, HEADER_SESSION_ID,
 };
 
-use super::call::{self, Reporter, Visit};
+use super::call::{self, Reporter, Visit, Written};
 use super::handler::REVISIONS;
 use super::wire::Call;
 
@@ -79,11 +82,11 @@ pub(super) async fn answer(
     Call { id, mut params, received, .. }: Call,
     revision: &ProtocolVersion,
     progress: Option<Reporter>,
-) -> ServerJsonRpcMessage {
+) -> JsonRpcResponse<Written> {
     let meta = params.meta.take().unwrap_or_default();
     let request =
         Request { progress, received: Some(received), ..call::request(params, &meta, visit) };
-    let mut result = call::result(supervisor.call(&visit.caller, request).await);
-    result.result_type.take_if(|_| revision.has_initialize());
-    ServerJsonRpcMessage::response(ServerResult::CallToolResult(result), id)
+    let mut result = call::written(supervisor.call(&visit.caller, request).await);
+    result.rest.result_type.take_if(|_| revision.has_initialize());
+    JsonRpcResponse { jsonrpc: JsonRpcVersion2_0, id, result }
 }

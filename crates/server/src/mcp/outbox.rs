@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belay_supervisor::CancellationToken;
 use parking_lot::Mutex;
-use rmcp::model::ServerJsonRpcMessage;
+use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Notify;
 
@@ -22,7 +22,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn push(&self, message: &ServerJsonRpcMessage) {
+    pub fn push(&self, message: &impl Serialize) {
         let mut bytes = self.bytes.lock();
         let start = bytes.len();
         match serde_json::to_writer(&mut *bytes, message) {
@@ -37,7 +37,7 @@ impl Outbox {
 
     /// Leaves the message out if more than `backlog` bytes wait. A plugin could report progress
     /// without end to a client that does not read.
-    pub fn offer(&self, message: &ServerJsonRpcMessage, backlog: usize) {
+    pub fn offer(&self, message: &impl Serialize, backlog: usize) {
         if self.waiting() <= backlog {
             self.push(message);
         }

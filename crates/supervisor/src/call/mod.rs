@@ -23,6 +23,7 @@ pub(crate) use job::Role;
 use job::{Attempt, Job};
 pub(crate) use send::credentials;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use crate::supervisor::Core;
@@ -67,6 +68,8 @@ pub struct Reply {
     pub run: Arc<str>,
     /// `{"result": ...}`.
     pub result: Value,
+    /// The same as JSON text, which its record needed already.
+    pub text: Box<RawValue>,
     /// Something more that the agent must be told: that a person edited its arguments, or that its
     /// file changes wait for a merge.
     pub note: Option<String>,

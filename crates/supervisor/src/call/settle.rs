@@ -7,6 +7,7 @@ use belay_ledger::{
     StopScope, Subject, Undo, Wish, money_to_units,
 };
 use serde_json::Value;
+use serde_json::value::to_raw_value;
 
 use super::decide::Ending;
 use super::flight::Flight;
@@ -207,8 +208,16 @@ pub(super) fn turn_away(
                 });
                 let note = note(edit_note(&approval, book)?, unmerged);
                 ended.result.clone_from(&done.result);
-                let mut outcome =
-                    Ok(Reply { call, run, result, note, files_changed, unmerged, preview: None });
+                let mut outcome = Ok(Reply {
+                    call,
+                    run,
+                    text: to_raw_value(&result)?,
+                    result,
+                    note,
+                    files_changed,
+                    unmerged,
+                    preview: None,
+                });
                 job.finish(book, ended, &mut outcome, told)?;
                 return Ok(Step::Done(outcome));
             }
@@ -299,9 +308,10 @@ impl Flight {
             }
         };
         // What a call read stays out of the ledger, but for a short result or one still needed.
-        let (content, text) = Content::of(&result);
+        let text = to_raw_value(&result)?;
+        let content = Content::written_as(&result, text.get());
         if self.approval.is_some() || !ended.sent.is_empty() {
-            book.keep(&content, text.as_deref())?;
+            book.keep(&content, Some(text.get()))?;
         }
         ended.result = Some(content);
         let edited =
@@ -311,6 +321,7 @@ impl Flight {
             call: self.subject.call.clone(),
             run: self.subject.run.clone(),
             result,
+            text,
             note: note(edited.flatten(), unmerged),
             unmerged,
             files_changed: ended.used.count(Quantity::FilesChanged),

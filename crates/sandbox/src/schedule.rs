@@ -127,8 +127,9 @@ pub(crate) fn timer(runtime: &Handle, deadline: Instant) -> Sleep {
 }
 
 impl Drop for Scheduler {
-    /// A plain drop waits for the threads, which is not allowed inside another runtime.
     fn drop(&mut self) {
+        self.standby.close();
+        // A plain drop waits for the threads, which is not allowed inside another runtime.
         if let Some(Ok(runtime)) = self.runtime.take() {
             runtime.shutdown_background();
         }

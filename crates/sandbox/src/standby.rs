@@ -1,17 +1,17 @@
-//! Work moved out of a call's way: its instance is dropped after the reply has left, and the next
-//! one is made before it is asked for.
+//! Work moved out of a call's way: another thread drops its instance, and makes the next one before
+//! it is asked for.
 //!
 //! An instance is made early only where that has been seen to be quick and to call no import. What
 //! such code does depends on the plugin's bytes alone, and nothing outside can tell when it ran.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::yield_now;
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
@@ -25,7 +25,8 @@ pub(crate) const STANDBY_SLOTS: u32 = 32;
 /// A large store counts as a slot for each of this many bytes, which bounds the memory that waits.
 const BYTES_A_SLOT: u64 = 4 * MIB;
 
-/// This many stores to renew are worth waking another thread for.
+/// The thread lets a reply leave first, and stores gather, unless there is a crowd of them already.
+const DELAY: Duration = Duration::from_millis(1);
 const CROWD: usize = 8;
 
 /// A store that no call occupies.
@@ -36,28 +37,37 @@ struct Vacant {
     slots: OwnedSemaphorePermit,
 }
 
-/// The right to start one worker, which keeps it for as long as another would be needless.
-type Duty = Arc<tokio::sync::Mutex<()>>;
+#[derive(Default)]
+struct Used {
+    /// Without their instances, so nothing can run in them again.
+    stores: Vec<Vacant>,
+    is_closed: bool,
+}
 
 pub(crate) struct Standby {
-    /// Without their instances, so nothing can run in them again.
-    used: Mutex<Vec<Vacant>>,
+    used: Mutex<Used>,
+    has_work: Condvar,
     /// No call has run in these. The oldest is first.
     fresh: Mutex<Vec<(Instance, Vacant)>>,
     slots: Arc<Semaphore>,
-    when_idle: Duty,
-    on_another_thread: Duty,
+    has_thread: OnceLock<bool>,
 }
 
 impl Standby {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             used: Mutex::default(),
+            has_work: Condvar::new(),
             fresh: Mutex::default(),
             slots: Arc::new(Semaphore::new(STANDBY_SLOTS as usize)),
-            when_idle: Duty::default(),
-            on_another_thread: Duty::default(),
+            has_thread: OnceLock::new(),
         })
+    }
+
+    /// Ends the thread.
+    pub(crate) fn close(&self) {
+        self.used.lock().is_closed = true;
+        self.has_work.notify_one();
     }
 
     /// A fresh instance, if one is ready. From here on its store takes the caller's slots.
@@ -74,35 +84,26 @@ impl Standby {
         Some((store, instance))
     }
 
-    /// Takes a store whose call is over. With no room or no runtime, it is dropped here.
+    /// Takes a store whose call is over. With no room or no thread, it is dropped here.
     pub(crate) fn leave(self: &Arc<Self>, prepared: Arc<Prepared>, mut store: Store<Seat>) {
         store.data_mut().vacate();
         let by_size = store.data().memory_used().div_ceil(BYTES_A_SLOT);
         let count = u32::try_from(by_size).unwrap_or(u32::MAX).max(prepared.slots);
-        let Ok(runtime) = Handle::try_current() else { return };
-        let Some(slots) = self.room_for(count) else { return };
-        let mut used = self.used.lock();
-        used.push(Vacant { prepared, store, slots });
-        let is_crowd = used.len() >= CROWD;
-        drop(used);
-
-        if is_crowd && let Ok(duty) = Arc::clone(&self.on_another_thread).try_lock_owned() {
+        let start_thread = || {
             let standby = Arc::clone(self);
-            runtime.spawn_blocking(move || {
-                let _duty = duty;
-                while standby.renew_one() {}
-            });
-        }
-        if let Ok(duty) = Arc::clone(&self.when_idle).try_lock_owned() {
-            let standby = Arc::clone(self);
-            runtime.spawn(async move {
-                // This returns once the tasks that are ready have run.
-                yield_now().await;
-                drop(duty);
-                while standby.renew_one() {
-                    yield_now().await;
-                }
-            });
+            thread::Builder::new()
+                .name("belay-standby".into())
+                .spawn(move || standby.work())
+                .is_ok()
+        };
+        if *self.has_thread.get_or_init(start_thread)
+            && let Some(slots) = self.room_for(count)
+        {
+            let stores = &mut self.used.lock().stores;
+            stores.push(Vacant { prepared, store, slots });
+            if matches!(stores.len(), 1 | CROWD) {
+                self.has_work.notify_one();
+            }
         }
     }
 
@@ -116,9 +117,18 @@ impl Standby {
         })
     }
 
-    /// Says whether more are left.
-    fn renew_one(&self) -> bool {
-        let Some(Vacant { prepared, store, slots }) = self.used.lock().pop() else { return false };
+    fn work(&self) {
+        let mut used = self.used.lock();
+        while !used.is_closed {
+            self.has_work.wait_while(&mut used, |it| it.stores.is_empty() && !it.is_closed);
+            self.has_work.wait_while_for(&mut used, |it| it.stores.len() < CROWD, DELAY);
+            while let Some(store) = used.stores.pop() {
+                MutexGuard::unlocked(&mut used, || self.renew(store));
+            }
+        }
+    }
+
+    fn renew(&self, Vacant { prepared, store, slots }: Vacant) {
         let limits = store.data().limits();
         drop(store);
         if prepared.can_start_early.load(Relaxed) {
@@ -127,7 +137,6 @@ impl Standby {
                 self.fresh.lock().push((instance, vacant));
             }
         }
-        !self.used.lock().is_empty()
     }
 }
 

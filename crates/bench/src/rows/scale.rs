@@ -62,7 +62,7 @@ pub fn config_lines(
             title,
             [large, less],
             small,
-            &["call", AGENT, "echo_echo", r#"{"text": ""}"#],
+            &["call", AGENT, "echo_echo", r#"{"text": "hi"}"#],
         )?,
     ])
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{
-    Connection, FileControl, MAIN_DB, OpenFlags, OptionalExtension, Params, ToSql, params,
+    Connection, FileControl, MAIN_DB, OpenFlags, OptionalExtension, Params, ToSql, ffi, params,
     params_from_iter,
 };
 
@@ -126,7 +126,29 @@ impl Sqlite {
 
     /// Copies what it can of the write-ahead log into the database, and waits for nobody.
     pub fn fold_log(&self) -> Result<()> {
-        self.value::<i64>("PRAGMA wal_checkpoint(PASSIVE)", []).map(drop)
+        self.value::<i64>("PRAGMA wal_checkpoint(PASSIVE)", [])?;
+        // SQLite leaves this to the checkpoint that ends the log, which a call has to wait for.
+        self.sync_database()
+    }
+
+    #[expect(unsafe_code, reason = "closing a descriptor of our own would drop SQLite's locks")]
+    fn sync_database(&self) -> Result<()> {
+        let mut file: *mut ffi::sqlite3_file = std::ptr::null_mut();
+        // SAFETY: the control stores a pointer to the connection's open file. That lives as long as
+        // the connection, which no other thread can be using.
+        let code = unsafe {
+            let (database, out) = (self.connection.handle(), (&raw mut file).cast());
+            ffi::sqlite3_file_control(
+                database,
+                MAIN_DB.as_ptr(),
+                ffi::SQLITE_FCNTL_FILE_POINTER,
+                out,
+            );
+            let sync = file.as_ref().and_then(|file| file.pMethods.as_ref()?.xSync);
+            sync.map_or(ffi::SQLITE_MISUSE, |sync| sync(file, ffi::SQLITE_SYNC_NORMAL))
+        };
+        let failure = || rusqlite::Error::SqliteFailure(ffi::Error::new(code), None);
+        Ok((code == ffi::SQLITE_OK).ok_or_else(failure)?)
     }
 
     /// Copies every document and content to another store.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use belay_ledger::{
     Approval, Book, Cap, Code, Decided, EffectRecord, Event, LedgerError, RunOpened, Subject, Wish,
 };
-use belay_policy::{Action, Class, Classes, Effect, History, Question, Tier};
+use belay_policy::{Action, Class, Classes, Decision, Effect, History, Question, Tier};
 use jiff::Timestamp;
 
 use super::flight::{Flight, Seen};
@@ -61,24 +61,38 @@ pub(super) struct Ruling {
     pub class: Class,
     /// Every class that was decided.
     pub classes: Classes,
-    pub rule: String,
+    /// Put into words only when it is recorded, which most of a call's rulings never are.
+    because: Because,
     pub approvers: u8,
     pub provisional: bool,
 }
 
+#[derive(Debug, Clone)]
+enum Because {
+    Policy(Decision),
+    Outside(String),
+}
+
 impl Ruling {
+    fn rule(&self) -> String {
+        match &self.because {
+            Because::Policy(decision) => decision.because().to_string(),
+            Because::Outside(reason) => reason.clone(),
+        }
+    }
+
     pub fn record(&self) -> Decided {
         Decided {
             action: self.action.as_str().into(),
             class: self.class.as_str().into(),
-            rule: self.rule.clone(),
+            rule: self.rule(),
         }
     }
 
     /// Turns `allow` into `ask`, for a reason that lies outside the rules.
     fn ask_because(&mut self, reason: Option<String>) {
         if let (Action::Allow, Some(reason)) = (self.action, reason) {
-            (self.action, self.rule) = (Action::Ask, reason);
+            (self.action, self.because) = (Action::Ask, Because::Outside(reason));
         }
     }
 }
@@ -120,7 +134,7 @@ impl Ending {
             ),
         };
         Self::Refused {
-            refusal: refusal.detail(&ruling.rule),
+            refusal: refusal.detail(ruling.rule()),
             decision: Some(ruling.record()),
             stops: ruling.action == Action::Stop,
         }
@@ -218,9 +232,9 @@ impl Flight {
             class: decision.class,
             classes: if reading { observed } else { observed | self.call.tool.classes }
                 .with(decision.class),
-            rule: decision.because().to_string(),
             approvers: decision.approvers,
             provisional: decision.provisional,
+            because: Because::Policy(decision),
         })
     }
 

@@ -134,6 +134,17 @@ fn a_rollback_says_which_paths_it_removes_and_asks_before_it_does() {
 }
 
 #[test]
+fn a_path_that_returns_with_its_folder_is_not_said_to_be_removed() {
+    let world = at_t2();
+    world.write("work/old/kept", "original");
+    world.run(["call", "bot", "files_move", r#"{"from":"old","to":"new"}"#, "--run", "job"]).ok();
+    put(&world, "job", "old/kept", "agent");
+    let report = roll_back(&world, &["--run", "job"]).ok().json();
+    assert_eq!(world.read("work/old/kept").unwrap(), "original");
+    assert_eq!(outcome_of(&report, "/old/kept")["outcome"], "restored");
+}
+
+#[test]
 fn a_rollback_is_narrowed_by_call_path_and_time() {
     let world = at_t2();
     ["a", "b", "sub/c", "d", "e"].iter().for_each(|name| put(&world, "job", name, "x"));

@@ -42,7 +42,7 @@ pub struct SavedCopy {
 #[serde(rename_all = "kebab-case", tag = "status")]
 pub enum Outcome {
     Restored,
-    /// Nothing had this name before the selected commits, and now nothing has.
+    /// Nothing has this name any more.
     Removed,
     /// It needed nothing.
     AlreadyRestored,
@@ -115,8 +115,8 @@ struct Progress {
     obstacle: Option<Outcome>,
     /// In spite of the obstacle, it is as it was before the earliest step so far.
     as_before: bool,
-    /// Nothing had this name before the earliest step so far.
-    was_free: bool,
+    /// Once every step is undone, nothing has this name.
+    ends_free: bool,
     /// What was changed to restore it.
     nodes: Vec<NodeId>,
 }
@@ -157,11 +157,6 @@ impl<'a> Planner<'a> {
                     let progress = self.paths.entry(path).or_default();
                     progress.nodes.extend(node);
                     progress.as_before |= !matches!(step, Step::SetTimes { .. });
-                    progress.was_free = path == step.path()
-                        && matches!(
-                            step,
-                            Step::Create { .. } | Step::Link { .. } | Step::Move { .. }
-                        );
                 }
                 return Ok(());
             }
@@ -212,7 +207,7 @@ impl<'a> Planner<'a> {
             let outcome = match progress.obstacle {
                 Some(obstacle) if !progress.as_before => obstacle,
                 _ if progress.nodes.iter().any(|node| by_node.contains_key(node)) => {
-                    if progress.was_free { Outcome::Removed } else { Outcome::Restored }
+                    if progress.ends_free { Outcome::Removed } else { Outcome::Restored }
                 }
                 _ => Outcome::AlreadyRestored,
             };
@@ -283,6 +278,9 @@ impl Journal {
                     mounts.push(mount.clone());
                 }
             }
+        }
+        for (path, progress) in planner.paths.iter_mut().filter(|(_, it)| !it.nodes.is_empty()) {
+            progress.ends_free = matches!(undoer.tree.find(path), Ok((_, None)));
         }
         let pending = Pending::new(Box::new(undoer.tree), mounts, self.epoch_of(&control))?;
         let pending = Pending { restored: undoer.restored, ..pending };

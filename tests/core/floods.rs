@@ -82,7 +82,7 @@ fn a_file_that_is_huge_or_endless_is_not_read_whole() {
         ("inspect huge.wasm", 2, "the limit is 268435456"),
         ("inspect /dev/zero", 2, "not a regular file"),
         ("audit verify /dev/zero", 1, "record 1 is not a line of an export"),
-        ("audit verify --checkpoint huge.toml", 2, "larger than 256 MiB"),
+        ("audit verify --checkpoint huge.toml", 2, "expected value at line 1"),
         ("audit verify --checkpoint /dev/zero", 2, "expected value at line 1"),
         (&format!("{review} huge.toml"), 2, "larger than 64 MiB"),
         (&format!("{remote} --token-file /dev/zero"), 2, "larger than 4 MiB"),

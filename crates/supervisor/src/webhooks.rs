@@ -83,7 +83,11 @@ pub(crate) fn enlist(book: &mut Book<'_>, config: &Config) -> Result<(), LedgerE
         let was = was.or((!gone.is_empty()).then_some(0)).map(|at| gone.remove(at));
         let inherited = was.map(|old| book.note::<Cursor>(old)).transpose()?.flatten();
         let start = inherited.map_or(book.last_seq(), |cursor| cursor.sent_to);
-        let sent_to = book.note::<Cursor>(key)?.map_or(start, |own| own.sent_to.max(start));
+        let sent_to = match book.note::<Cursor>(key)? {
+            // While a config is rolled out, a webhook seems to come and go with each node's start.
+            Some(own) if book.node().is_some() => own.sent_to,
+            own => own.map_or(start, |own| own.sent_to.max(start)),
+        };
         book.put_note(key, &Cursor { sent_to, ..Cursor::default() })?;
     }
     book.put_note(ENLISTED, &now)

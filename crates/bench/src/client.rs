@@ -269,6 +269,11 @@ impl Client {
         status_bytes(&self.server, "VmRSS:")
     }
 
+    /// The part of it that no other process can share.
+    pub fn own_memory(&self) -> Result<f64> {
+        status_bytes(&self.server, "RssAnon:")
+    }
+
     pub fn peak_memory(&self) -> Result<f64> {
         status_bytes(&self.server, "VmHWM:")
     }

@@ -49,9 +49,9 @@ pub fn memory(bench: &Bench) -> Result<Vec<Line>> {
         // Not a URL, so fetch is loaded and run, and sends nothing.
         client.begin(&Exchange::new("fetch_page", json!({ "url": "" }), None))?;
         client.reply()?.refused_as("tool-error")?;
-        client.memory()
+        anyhow::Ok((client.memory()?, client.own_memory()?))
     };
-    let (compiling, cached) = (idle()?, idle()?);
+    let ((compiling, _), (cached, own)) = (idle()?, idle()?);
 
     let thousands: usize = bench.size(1000, 2);
     let deployment = Deployment::with_echo(bench, "")?;
@@ -64,6 +64,7 @@ pub fn memory(bench: &Bench) -> Result<Vec<Line>> {
     let title = "memory, idle after a call to each built-in plugin";
     Ok(vec![
         Line::against(title, Unit::Bytes, cached, ("with a cold cache", compiling)),
+        Line::own("of that, the process's own", Unit::Bytes, own),
         Line::against(
             format!("memory after {} calls", thousands * 1000),
             Unit::Bytes,

@@ -122,6 +122,7 @@ impl Place<'_> {
             IsDirectory | BadDescriptor => "it is a folder. Name a file, or use list-directory.",
             NotDirectory => "a file is in the path where a folder is needed.",
             Exist => "something else is there already. Delete it first, or choose another path.",
+            Busy => "it is a granted folder, or holds one, so it must stay where it is.",
             NotEmpty => "the folder is not empty.",
             Loop => "its links lead in a circle.",
             NameTooLong => "the name is too long. Choose a shorter one.",

@@ -20,7 +20,7 @@ pub struct Context {
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// The config file [default: ./belay.toml]. Commands that need none keep to its deployment
+    /// The config file [default: ./belay.toml]. If given, commands that need none keep to its deployment
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The state folder [default: ~/.local/state/belay]

@@ -1,6 +1,6 @@
 use std::io::{BufRead, BufReader};
 
-use belay_testkit::{Mock, Postgres, until};
+use belay_testkit::{Mock, Postgres, World, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -94,6 +94,24 @@ fn news_is_sent_once_and_an_idle_fleet_then_writes_only_its_leases() {
     let received = mock.received();
     let is_the_stop = |body: &[u8]| String::from_utf8_lossy(body).contains("for the webhook");
     assert_eq!(received.iter().filter(|it| is_the_stop(it.body.as_ref())).count(), 1);
+}
+
+#[test]
+fn a_node_on_a_config_without_a_webhook_loses_none_of_its_unsent_news() {
+    let webhook = "[[webhooks]]\nurl = \"${HOOK_URL}\"\n";
+    let Some(mut fleet) = Fleet::start("a fleet's rollout", webhook, None) else { return };
+    let echo = |node: &World| node.call("bot", "probe_echo", json!({ "text": "" })).ok();
+    fleet.nodes[1].run(["kill", "--tool", "probe_spin", "--reason", "for the webhook"]).ok();
+    let config = fleet.nodes[0].read("belay.toml").unwrap();
+    fleet.nodes[0].write("belay.toml", config.replace(webhook, ""));
+    echo(&fleet.nodes[0]);
+
+    fleet.nodes[1].write("belay.toml", config);
+    let mock = Mock::answering("");
+    fleet.nodes[1].env.push(("HOOK_URL".into(), mock.url("/hook")));
+    echo(&fleet.nodes[1]);
+    let is_the_stop = |body: &[u8]| String::from_utf8_lossy(body).contains("for the webhook");
+    assert!(mock.received().iter().any(|it| is_the_stop(it.body.as_ref())));
 }
 
 #[test]

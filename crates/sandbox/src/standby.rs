@@ -1,5 +1,5 @@
-//! Work moved out of a call's way: another thread drops its instance, and makes the next one before
-//! it is asked for.
+//! Work moved out of a call's way: its instance is dropped after the reply has left, and the next
+//! one is made before it is asked for.
 //!
 //! An instance is made early only where that has been seen to be quick and to call no import. What
 //! such code does depends on the plugin's bytes alone, and nothing outside can tell when it ran.
@@ -7,11 +7,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
-use std::time::Duration;
 
 use futures::FutureExt;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::yield_now;
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
@@ -25,8 +26,7 @@ pub(crate) const STANDBY_SLOTS: u32 = 32;
 /// A large store counts as a slot for each of this many bytes, which bounds the memory that waits.
 const BYTES_A_SLOT: u64 = 4 * MIB;
 
-/// The thread lets a reply leave first, and stores gather, unless there is a crowd of them already.
-const DELAY: Duration = Duration::from_millis(1);
+/// This many stores to renew are worth waking another thread for.
 const CROWD: usize = 8;
 
 /// A store that no call occupies.
@@ -51,6 +51,8 @@ pub(crate) struct Standby {
     fresh: Mutex<Vec<(Instance, Vacant)>>,
     slots: Arc<Semaphore>,
     has_thread: OnceLock<bool>,
+    /// Held by the task that waits for its runtime to be idle.
+    waiting: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Standby {
@@ -61,6 +63,7 @@ impl Standby {
             fresh: Mutex::default(),
             slots: Arc::new(Semaphore::new(STANDBY_SLOTS as usize)),
             has_thread: OnceLock::new(),
+            waiting: Arc::default(),
         })
     }
 
@@ -84,26 +87,45 @@ impl Standby {
         Some((store, instance))
     }
 
-    /// Takes a store whose call is over. With no room or no thread, it is dropped here.
+    /// Takes a store whose call is over. With no room, it is dropped here.
     pub(crate) fn leave(self: &Arc<Self>, prepared: Arc<Prepared>, mut store: Store<Seat>) {
         store.data_mut().vacate();
         let by_size = store.data().memory_used().div_ceil(BYTES_A_SLOT);
         let count = u32::try_from(by_size).unwrap_or(u32::MAX).max(prepared.slots);
-        let start_thread = || {
-            let standby = Arc::clone(self);
-            thread::Builder::new()
-                .name("belay-standby".into())
-                .spawn(move || standby.work())
-                .is_ok()
-        };
-        if *self.has_thread.get_or_init(start_thread)
-            && let Some(slots) = self.room_for(count)
-        {
-            let stores = &mut self.used.lock().stores;
-            stores.push(Vacant { prepared, store, slots });
-            if matches!(stores.len(), 1 | CROWD) {
-                self.has_work.notify_one();
+        let Some(slots) = self.room_for(count) else { return };
+        let mut used = self.used.lock();
+        used.stores.push(Vacant { prepared, store, slots });
+        let is_little = count == 1 && used.stores.len() < CROWD;
+        drop(used);
+        match Handle::try_current() {
+            Ok(runtime) if is_little => self.renew_when_idle(&runtime),
+            _ => self.renew_on_thread(),
+        }
+    }
+
+    /// The next call then finds its instance in its own processor's cache.
+    fn renew_when_idle(self: &Arc<Self>, runtime: &Handle) {
+        let Ok(waiting) = Arc::clone(&self.waiting).try_lock_owned() else { return };
+        let standby = Arc::clone(self);
+        runtime.spawn(async move {
+            // This returns once the tasks that are ready have run.
+            yield_now().await;
+            drop(waiting);
+            while standby.renew_one() {
+                yield_now().await;
             }
+        });
+    }
+
+    fn renew_on_thread(self: &Arc<Self>) {
+        let start = || {
+            let (standby, thread) = (Arc::clone(self), thread::Builder::new());
+            thread.name("belay-standby".into()).spawn(move || standby.work()).is_ok()
+        };
+        if *self.has_thread.get_or_init(start) {
+            self.has_work.notify_one();
+        } else {
+            self.renew_one();
         }
     }
 
@@ -118,17 +140,21 @@ impl Standby {
     }
 
     fn work(&self) {
-        let mut used = self.used.lock();
-        while !used.is_closed {
+        let is_wanted = || {
+            let mut used = self.used.lock();
             self.has_work.wait_while(&mut used, |it| it.stores.is_empty() && !it.is_closed);
-            self.has_work.wait_while_for(&mut used, |it| it.stores.len() < CROWD, DELAY);
-            while let Some(store) = used.stores.pop() {
-                MutexGuard::unlocked(&mut used, || self.renew(store));
-            }
+            !used.is_closed
+        };
+        while is_wanted() {
+            self.renew_one();
         }
     }
 
-    fn renew(&self, Vacant { prepared, store, slots }: Vacant) {
+    /// Says whether more are left.
+    fn renew_one(&self) -> bool {
+        let Some(Vacant { prepared, store, slots }) = self.used.lock().stores.pop() else {
+            return false;
+        };
         let limits = store.data().limits();
         drop(store);
         if prepared.can_start_early.load(Relaxed) {
@@ -137,6 +163,7 @@ impl Standby {
                 self.fresh.lock().push((instance, vacant));
             }
         }
+        !self.used.lock().stores.is_empty()
     }
 }
 

@@ -56,6 +56,22 @@ async fn a_crowd_of_calls_gets_fresh_instances_and_never_runs_the_pool_dry() {
 }
 
 #[tokio::test]
+async fn an_instance_made_after_one_function_serves_another() {
+    let sandbox = sandbox_with(Capacity::default());
+    let plugin = wat(r#"(component
+        (core module $m
+            (func (export "f") (result i32) i32.const 1) (func (export "g") (result i32) i32.const 2))
+        (core instance $i (instantiate $m))
+        (func (export "f") (result u32) (canon lift (core func $i "f")))
+        (func (export "g") (result u32) (canon lift (core func $i "g"))))"#);
+    for _ in 0..5 {
+        assert_eq!(call_and_rest(&sandbox, &plugin).await, 1);
+    }
+    let other = sandbox.call(call_in(&sandbox, &plugin, "g", json!({})).await).await;
+    assert_eq!(other.result, Ok(json!({ "result": 2 })));
+}
+
+#[tokio::test]
 async fn an_instance_made_under_looser_limits_serves_no_call_with_tighter_ones() {
     let (sandbox, plugin) = (sandbox_with(Capacity::default()), counter(7));
     for _ in 0..5 {

@@ -14,7 +14,7 @@ use crate::{Cause, Fault, Problem, Result};
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// An answer is held in memory, and a wrong address can lead to one with no end.
-const LARGEST_ANSWER: usize = 256 << 20;
+const LARGEST_ANSWER: u64 = 256 << 20;
 
 /// A server, and the operator's key for it.
 pub struct Client {
@@ -27,21 +27,6 @@ pub struct Client {
 /// The innermost cause, which is the one that says what to mend.
 fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
-/// `None` if it is too large.
-async fn body_of(mut answer: reqwest::Response) -> reqwest::Result<Option<Vec<u8>>> {
-    if answer.content_length().is_some_and(|length| length > LARGEST_ANSWER as u64) {
-        return Ok(None);
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = answer.chunk().await? {
-        if body.len() + chunk.len() > LARGEST_ANSWER {
-            return Ok(None);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Some(body))
 }
 
 impl Client {
@@ -91,7 +76,7 @@ impl Client {
         };
         let exchange = async {
             let answer = request.bearer_auth(&self.key).send().await?;
-            Ok((answer.status(), body_of(answer).await?))
+            Ok((answer.status(), belay_supervisor::body_at_most(answer, LARGEST_ANSWER).await?))
         };
         let (status, body) = self.runtime.block_on(exchange).map_err(|error: reqwest::Error| {
             let problem = format!("{} did not answer: {}", self.url, root_cause(&error));

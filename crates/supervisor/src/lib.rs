@@ -86,6 +86,7 @@ pub use explain::Explained;
 pub use loaded::{Loaded, Tool};
 pub use merge::{MergeReview, Merged};
 pub use notices::Sink;
+pub use outbound::body_at_most;
 pub use refusal::Refusal;
 pub use rollback::{PathOutcome, PathReport, Planned, RollbackReport, Undoing, Work};
 pub use runs::{Caller, RunSummary};

@@ -51,3 +51,21 @@ pub(crate) fn client(config: Option<&Config>) -> Result<reqwest::ClientBuilder, 
     }
     Ok(client)
 }
+
+/// A response's body, or `None` if it has more than `limit` bytes.
+pub async fn body_at_most(
+    mut response: reqwest::Response,
+    limit: u64,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    if response.content_length().is_some_and(|length| length > limit) {
+        return Ok(None);
+    }
+    let mut body = Vec::new();
+    while let Some(piece) = response.chunk().await? {
+        if (body.len() + piece.len()) as u64 > limit {
+            return Ok(None);
+        }
+        body.extend_from_slice(&piece);
+    }
+    Ok(Some(body))
+}

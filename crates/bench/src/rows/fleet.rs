@@ -44,7 +44,7 @@ fn kill_seconds(deployment: &Deployment, nodes: &mut [Client]) -> Result<f64> {
     let sleep = Exchange::new("probe_sleep", json!({ "milliseconds": 20_000 }), None);
     nodes.iter_mut().try_for_each(|node| (0..16).try_for_each(|_| node.begin(&sleep)))?;
     let running = || {
-        let status: Value = serde_json::from_str(&deployment.run(&["status", "--json"])?.1)?;
+        let (_, status) = deployment.json(&["status"])?;
         status
             .pointer("/deployments/0/running")
             .and_then(Value::as_array)

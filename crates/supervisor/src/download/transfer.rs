@@ -67,17 +67,10 @@ impl Client {
 }
 
 /// The body of a successful response, if it has at most `limit` bytes.
-pub(super) async fn body(mut response: Response, limit: u64) -> Result<Vec<u8>, String> {
+pub(super) async fn body(response: Response, limit: u64) -> Result<Vec<u8>, String> {
     if !response.status().is_success() {
         return Err(format!("the server answered {}", response.status()));
     }
-    let mut body = Vec::new();
-    let announced = response.content_length().unwrap_or(0);
-    while announced.max(body.len() as u64) <= limit {
-        match response.chunk().await.map_err(cause)? {
-            Some(piece) => body.extend_from_slice(&piece),
-            None => return Ok(body),
-        }
-    }
-    Err(format!("the server's answer is over the limit of {} MiB", limit >> 20))
+    let body = crate::body_at_most(response, limit).await.map_err(cause)?;
+    body.ok_or_else(|| format!("the server's answer is over the limit of {} MiB", limit >> 20))
 }

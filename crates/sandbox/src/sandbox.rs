@@ -61,8 +61,8 @@ impl Sandbox {
     /// Runs a call to its end. It holds the caller's thread for two milliseconds of guest code at
     /// most, and needs no particular runtime.
     ///
-    /// Once this returns or is dropped, the instance can never run again, every admission is concluded, and no
-    /// further byte of the call leaves.
+    /// Once this returns or is dropped, the instance can never run again, every admission is
+    /// concluded, and no further byte of the call leaves.
     pub fn call(&self, call: Call) -> impl Future<Output = Finished> {
         instance::call(&self.scheduler, call)
     }

@@ -73,7 +73,7 @@ struct Setting {
 #[serde(rename_all = "snake_case")]
 pub enum PathOutcome {
     Restored,
-    /// The work had made it, or moved something there.
+    /// Nothing has this name any more.
     Removed,
     AlreadyRestored,
     /// Someone's later work is in the way, and was left alone.

@@ -27,7 +27,7 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     CREATE TABLE contents (sha256 TEXT PRIMARY KEY, seq INTEGER NOT NULL, body TEXT NOT NULL);
 "];
 
-/// Records go in this many to a statement, which takes about half the time of one each.
+/// Records go in this many to a statement, which is quicker than a statement for each.
 const ROWS_AT_ONCE: usize = 8;
 
 /// With `OR FAIL` SQLite keeps no copy of the pages to undo the statement alone, which nothing asks.

@@ -226,9 +226,12 @@ impl Stage {
         Ok(())
     }
 
-    /// False while `finish` is sure to be quick: nothing is staged, and nothing has been committed.
-    pub fn finish_may_block(&self) -> bool {
-        self.tree.changed > 0 || self.epoch.is_some_and(|epoch| !self.journal.is_still(epoch))
+    /// Whether `finish` has nothing to do: nothing is staged, and what was read is known to hold.
+    /// This never waits.
+    pub fn is_clean(&self) -> bool {
+        self.tree.changed == 0
+            && self.tree.torn().is_none()
+            && self.epoch.is_none_or(|epoch| self.journal.is_still(epoch))
     }
 
     /// Validates what was read, and gives what was changed.

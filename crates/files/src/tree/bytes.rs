@@ -134,16 +134,24 @@ impl Tree {
         }
     }
 
-    pub(super) fn hash_block(&self, node: NodeId, block: u64) -> Result<u64> {
+    fn block_range(&self, node: NodeId, block: u64) -> Range<u64> {
         let size = self.nodes[node].base_stat().map_or(0, |stat| stat.size);
-        let bytes =
-            self.with_file(node, |file| file.read(block * BLOCK..size.min((block + 1) * BLOCK)))?;
+        block * BLOCK..size.min((block + 1) * BLOCK)
+    }
+
+    pub(super) fn hash_block(&self, node: NodeId, block: u64) -> Result<u64> {
+        let bytes = self.with_file(node, |file| file.read(self.block_range(node, block)))?;
         Ok(self.hasher.hash_one(bytes.as_slice()))
     }
 
-    /// Remembers what the blocks in `range` hold, if timestamps alone might miss a change to them.
+    /// Whether timestamps alone might miss a change to the file.
+    fn is_racy(&self, node: NodeId) -> bool {
+        self.nodes[node].base.as_ref().is_some_and(|base| base.racy)
+    }
+
+    /// Remembers what the blocks in `range` hold, if the file is racy.
     pub(super) fn remember(&self, node: NodeId, range: Range<u64>) -> Result<()> {
-        if self.nodes[node].base.as_ref().is_some_and(|base| base.racy) {
+        if self.is_racy(node) {
             for block in range.start / BLOCK..range.end.div_ceil(BLOCK) {
                 if !self.reader.lock().hashes.contains_key(&(node, block)) {
                     let hash = self.hash_block(node, block)?;
@@ -155,8 +163,15 @@ impl Tree {
     }
 
     fn read_and_remember(&self, node: NodeId, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let (range, block) = (offset..offset + buffer.len() as u64, offset / BLOCK);
+        if self.is_racy(node) && range == self.block_range(node, block) {
+            self.with_file(node, |file| file.read_at(offset, buffer))?;
+            let hashes = &mut self.reader.lock().hashes;
+            hashes.entry((node, block)).or_insert_with(|| self.hasher.hash_one(&*buffer));
+            return Ok(());
+        }
         // Hashing first means that any change that the read could see also shows in validation.
-        self.remember(node, offset..offset + buffer.len() as u64)?;
+        self.remember(node, range)?;
         self.with_file(node, |file| file.read_at(offset, buffer))
     }
 

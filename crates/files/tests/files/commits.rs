@@ -176,9 +176,10 @@ fn a_read_only_call_never_ends_with_half_of_a_commit() {
         world.put("b", "0");
         let mut reader = world.call();
         first_read(&mut reader);
-        assert!(!reader.stage.finish_may_block());
+        assert!(reader.stage.is_clean());
         world.act("r", |call| ["a", "b", "c"].iter().try_for_each(|name| call.write(name, "1")));
         assert_eq!(reader.read("b").unwrap(), "1");
+        assert!(!reader.stage.is_clean());
         conflict(reader.stage.finish());
     }
 }

@@ -89,14 +89,16 @@ pub(super) async fn conclude(
     mut stage: Stage,
     result: Result<Value, Ending>,
 ) -> Result<(Value, Option<Diff>), Uncommitted> {
-    let quick = !stage.finish_may_block();
+    let is_clean = stage.is_clean();
     let value = match result {
         Ok(value) => value,
         Err(Ending::Refused { refusal, .. })
             if matches!(refusal.code, Code::ToolError | Code::Trapped) =>
         {
             // The plugin may have failed only because it saw half of another call's commit.
-            off_thread(quick, move || Ok(stage.validate()?)).await?;
+            if !is_clean {
+                off_thread(false, move || Ok(stage.validate()?)).await?;
+            }
             return Err(refusal.into());
         }
         Err(ending) => return Err(ending.into()),
@@ -107,7 +109,10 @@ pub(super) async fn conclude(
         );
     }
     let alone = flight.core().calls.count() == 1;
-    let changes = off_thread(quick || alone, move || Ok(stage.finish()?)).await?;
+    let changes = match is_clean {
+        true => Changes::default(),
+        false => off_thread(alone, move || Ok(stage.finish()?)).await?,
+    };
     flight.on_tape(|tape, mounts| tape.changes(mounts, &changes));
     if flight.job.is_dry_run() {
         return Ok((value, Some(off_thread(false, move || Ok(changes.diff()?)).await?)));

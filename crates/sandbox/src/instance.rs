@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use wasmtime::component::{Instance, ResourceTableError, Val};
+use wasmtime::component::{Func, ResourceTableError, Val};
 use wasmtime::{PoolConcurrencyLimitError, Store, Trap};
 use wasmtime_wasi_http::FieldMapError;
 
@@ -81,8 +81,8 @@ async fn run(
         .acquire_many(prepared.slots)
         .await
         .map_err(|error| Failure::Unavailable(error.to_string()))?;
-    let (mut store, ready) = match scheduler.standby.take(&prepared, &limits) {
-        Some((store, instance)) => (store, Some(instance)),
+    let (mut store, ready) = match scheduler.standby.take(&prepared, target.index, &limits) {
+        Some((store, function)) => (store, Some(function)),
         None => (new_store(&prepared, limits), None),
     };
     store.data_mut().occupy(guest);
@@ -95,13 +95,10 @@ async fn run(
     };
     let mut returned = returns.then_some(Val::Bool(false));
     let called = async {
-        let instance = match ready {
-            Some(instance) => instance,
-            None => instantiate(&prepared, &mut store).await?,
+        let function = match ready {
+            Some(function) => function,
+            None => instantiate(&prepared, &target, &mut store).await?,
         };
-        let function = instance.get_func(&mut store, target.index);
-        let function =
-            function.ok_or_else(|| wasmtime::format_err!("the export is not a function"))?;
         function.call_async(&mut store, parameters, returned.as_mut_slice()).await
     }
     .await;
@@ -117,7 +114,7 @@ async fn run(
         (_, Err(error)) => return Err(classify(&error, &limits)),
         (_, Ok(())) => function_outcome(returned),
     };
-    scheduler.standby.leave(prepared, store);
+    scheduler.standby.leave(prepared, target.index, store);
     match outcome {
         Ok(value) | Err(value) if !json::fits(&value, limits.output) => {
             Err(Failure::OverLimit(Limit::Output, limits.output))
@@ -127,12 +124,17 @@ async fn run(
     }
 }
 
-async fn instantiate(prepared: &Prepared, store: &mut Store<Seat>) -> wasmtime::Result<Instance> {
+async fn instantiate(
+    prepared: &Prepared,
+    target: &Target,
+    store: &mut Store<Seat>,
+) -> wasmtime::Result<Func> {
     let started = Instant::now();
     let instance = prepared.instance.instantiate_async(&mut *store).await?;
     let can_start_early = !store.data().has_called_host() && started.elapsed() < TICK;
     prepared.can_start_early.store(can_start_early, Relaxed);
-    Ok(instance)
+    let function = instance.get_func(store, target.index);
+    function.ok_or_else(|| wasmtime::format_err!("the export is not a function"))
 }
 
 /// The host memory that one value from the guest may take. It is checked before the value is
@@ -148,7 +150,10 @@ fn transfer_allowance(entry: &Entry, limits: &Limits) -> u64 {
 }
 
 fn function_outcome(returned: Option<Val>) -> Result<Value, Value> {
-    let encode = |value: Option<Val>| value.as_ref().map_or(Value::Null, json::encode);
+    let encode = |value: Option<Val>| match value {
+        Some(Val::String(text)) => text.into(),
+        value => value.as_ref().map_or(Value::Null, json::encode),
+    };
     match returned {
         Some(Val::Result(Ok(value))) => Ok(encode(value.map(|value| *value))),
         Some(Val::Result(Err(value))) => Err(encode(value.map(|value| *value))),

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::yield_now;
 use wasmtime::Store;
-use wasmtime::component::Instance;
+use wasmtime::component::{ComponentExportIndex, Func, Instance};
 
 use crate::call::MIB;
 use crate::store::{Seat, new_store};
@@ -32,6 +32,8 @@ const CROWD: usize = 8;
 /// A store that no call occupies.
 struct Vacant {
     prepared: Arc<Prepared>,
+    /// The function that the call before ran, which the next is likely to run too.
+    export: ComponentExportIndex,
     store: Store<Seat>,
     /// Last, so that it is given back once the store has gone.
     slots: OwnedSemaphorePermit,
@@ -48,7 +50,7 @@ pub(crate) struct Standby {
     used: Mutex<Used>,
     has_work: Condvar,
     /// No call has run in these. The oldest is first.
-    fresh: Mutex<Vec<(Instance, Vacant)>>,
+    fresh: Mutex<Vec<(Instance, Func, Vacant)>>,
     slots: Arc<Semaphore>,
     has_thread: OnceLock<bool>,
     /// Held by the task that waits for its runtime to be idle.
@@ -73,28 +75,38 @@ impl Standby {
         self.has_work.notify_one();
     }
 
-    /// A fresh instance, if one is ready. From here on its store takes the caller's slots.
+    /// A function of a fresh instance, if one is ready. From here on its store takes the caller's
+    /// slots.
     pub(crate) fn take(
         &self,
         prepared: &Arc<Prepared>,
+        wanted: ComponentExportIndex,
         limits: &Limits,
-    ) -> Option<(Store<Seat>, Instance)> {
+    ) -> Option<(Store<Seat>, Func)> {
         let mut fresh = self.fresh.lock();
-        let place = fresh.iter().rposition(|(_, it)| {
+        let place = fresh.iter().rposition(|(.., it)| {
             Arc::ptr_eq(&it.prepared, prepared) && it.store.data().is_bound_by(limits)
         })?;
-        let (instance, Vacant { store, .. }) = fresh.remove(place);
-        Some((store, instance))
+        let (instance, likely, Vacant { mut store, export, .. }) = fresh.remove(place);
+        drop(fresh);
+        let function =
+            if export == wanted { likely } else { instance.get_func(&mut store, wanted)? };
+        Some((store, function))
     }
 
     /// Takes a store whose call is over. With no room, it is dropped here.
-    pub(crate) fn leave(self: &Arc<Self>, prepared: Arc<Prepared>, mut store: Store<Seat>) {
+    pub(crate) fn leave(
+        self: &Arc<Self>,
+        prepared: Arc<Prepared>,
+        export: ComponentExportIndex,
+        mut store: Store<Seat>,
+    ) {
         store.data_mut().vacate();
         let by_size = store.data().memory_used().div_ceil(BYTES_A_SLOT);
         let count = u32::try_from(by_size).unwrap_or(u32::MAX).max(prepared.slots);
         let Some(slots) = self.room_for(count) else { return };
         let mut used = self.used.lock();
-        used.stores.push(Vacant { prepared, store, slots });
+        used.stores.push(Vacant { prepared, export, store, slots });
         let is_little = count == 1 && used.stores.len() < CROWD;
         drop(used);
         match Handle::try_current() {
@@ -152,15 +164,16 @@ impl Standby {
 
     /// Says whether more are left.
     fn renew_one(&self) -> bool {
-        let Some(Vacant { prepared, store, slots }) = self.used.lock().stores.pop() else {
+        let Some(Vacant { prepared, export, store, slots }) = self.used.lock().stores.pop() else {
             return false;
         };
         let limits = store.data().limits();
         drop(store);
         if prepared.can_start_early.load(Relaxed) {
-            let mut vacant = Vacant { store: new_store(&prepared, limits), prepared, slots };
-            if let Some(instance) = vacant.instantiate() {
-                self.fresh.lock().push((instance, vacant));
+            let mut vacant =
+                Vacant { store: new_store(&prepared, limits), prepared, export, slots };
+            if let Some((instance, function)) = vacant.instantiate() {
+                self.fresh.lock().push((instance, function, vacant));
             }
         }
         !self.used.lock().stores.is_empty()
@@ -169,8 +182,10 @@ impl Standby {
 
 impl Vacant {
     /// Gives up unless it is done within one poll.
-    fn instantiate(&mut self) -> Option<Instance> {
+    fn instantiate(&mut self) -> Option<(Instance, Func)> {
         let _ticking = self.prepared.ticker.enter();
-        self.prepared.instance.instantiate_async(&mut self.store).now_or_never()?.ok()
+        let instance =
+            self.prepared.instance.instantiate_async(&mut self.store).now_or_never()?.ok()?;
+        Some((instance, instance.get_func(&mut self.store, self.export)?))
     }
 }

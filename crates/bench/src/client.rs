@@ -146,6 +146,12 @@ pub struct Client {
 
 impl Client {
     pub fn start(command: &mut Command) -> Result<Self> {
+        let mut client = Self::spawn(command)?;
+        client.greet()?;
+        Ok(client)
+    }
+
+    pub fn spawn(command: &mut Command) -> Result<Self> {
         let log = tempfile::tempfile()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?);
         let mut server =
@@ -153,11 +159,16 @@ impl Client {
         let input = server.stdin.take().context("the server has no stdin")?;
         let pipe = server.stdout.take().context("the server has no stdout")?;
         let output = BufReader::with_capacity(64 << 10, Output { pipe, patience: PATIENCE });
-        let mut client = Self { server, input, output, log, next_id: 0 };
+        Ok(Self { server, input, output, log, next_id: 0 })
+    }
 
-        client.ask("initialize", &hello())?.body()?;
-        client.write(&format!("{INITIALIZED}\n"))?;
-        Ok(client)
+    pub fn greet(&mut self) -> Result<()> {
+        self.ask("initialize", &hello())?.body()?;
+        self.write(&format!("{INITIALIZED}\n"))
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.server.id()
     }
 
     pub fn set_patience(&mut self, patience: Duration) {

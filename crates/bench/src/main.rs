@@ -2,6 +2,8 @@
 
 mod belay;
 mod client;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod layout;
 mod measure;
 mod mock;
 mod peers;
@@ -26,6 +28,13 @@ enum Cli {
     Mcp(AnyServer),
     /// Times belay, beside the peers that are given, and prints Markdown tables.
     Compare(Bench),
+    /// Traces a release build of belay, and prints crates/cli/layout.ld for it.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Layout {
+        /// The belay binary.
+        #[arg(value_parser = existing)]
+        belay: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -50,7 +59,7 @@ struct AnyServer {
     command: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Bench {
     /// The belay binary. Time a release build.
     #[arg(long, value_name = "PATH", value_parser = existing)]
@@ -101,6 +110,8 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse() {
         Cli::Mcp(server) => time_any_server(&server),
         Cli::Compare(bench) => rows::run(&bench),
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        Cli::Layout { belay } => layout::print(&Bench { belay, ..Bench::default() }),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use belay_testkit::{Mock, Ran, in_repo, respond, skip};
+use belay_testkit::{Mock, Ran, in_repo, on_path, respond, skip};
 use serde_json::json;
 
 use crate::served::{Served, shop};
@@ -11,11 +11,8 @@ const MARKUP: &str = r#"<img src=x onerror="document.title='run'"><b id="planted
 
 #[test]
 fn two_operators_approve_a_refund_see_markup_as_text_then_kill_roll_back_and_merge() {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let chromium =
-        std::env::split_paths(&path).map(|it| it.join("chromium")).find(|it| it.exists());
     let has_playwright = in_repo("tests/serve/node_modules/playwright-core").exists();
-    let Some(chromium) = chromium.filter(|_| has_playwright) else {
+    let Some(chromium) = on_path("chromium").filter(|_| has_playwright) else {
         return skip("the console in a browser", "chromium and playwright-core");
     };
     let mock = Mock::new(|request, stream| {

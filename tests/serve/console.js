@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { chromium } from "playwright-core";
+import { launch, logIn } from "./chromium.js";
 
 /** @typedef {{ key: string, totp: string }} Operator */
 /** @typedef {import("playwright-core").Page} Page */
@@ -29,21 +29,18 @@ async function call(tool, args) {
   return answer.json();
 }
 
-const args = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-const browser = await chromium.launch({ executablePath: setting.chromium, args });
+const browser = await launch(setting.chromium);
 /** @type {string[]} */
 const faults = [];
 
 /** @param {Operator} operator @param {string} path @param {import("playwright-core").BrowserContextOptions} device */
-async function logIn(operator, path, device) {
+async function openAs(operator, path, device) {
   const page = await (await browser.newContext(device)).newPage();
   page.setDefaultTimeout(30_000);
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => /Content Security|Trusted/i.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
-  await page.goto(url + path);
-  await page.getByLabel("Operator key").fill(operator.key);
-  await page.keyboard.press("Enter");
+  await logIn(page, url + path, operator.key);
   return page;
 }
 
@@ -62,7 +59,7 @@ async function seesMarkupAsText(page, within) {
 
 try {
   assert.equal((await call("shop_read-ticket", { id: "7" })).result, markup);
-  const desk = await logIn(setting.second, "/#/approvals", { viewport: { width: 1280, height: 800 } });
+  const desk = await openAs(setting.second, "/#/approvals", { viewport: { width: 1280, height: 800 } });
   await sees(desk, "Nothing is waiting");
 
   // A held call shows up with no reload, and is approved by keyboard alone.
@@ -89,7 +86,7 @@ try {
   // The first person follows a notification's link on a phone.
   const refund = { order: "7", amount: "640.00" };
   const { approval } = await call("shop_refund", refund);
-  const phone = await logIn(setting.first, `/#/approvals/${approval}`, { viewport: { width: 375, height: 720 }, isMobile: true, hasTouch: true });
+  const phone = await openAs(setting.first, `/#/approvals/${approval}`, { viewport: { width: 375, height: 720 }, isMobile: true, hasTouch: true });
   await seesMarkupAsText(phone, ".screen");
   await phone.getByLabel("Authenticator code").fill(code(setting.second));
   await button(phone, "Approve").tap();

@@ -33,6 +33,10 @@ impl Listening {
         Ok(listening)
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
     pub fn connect(&self, token: Option<&str>) -> Result<Session> {
         let bearer = token.map(|token| format!("authorization: Bearer {token}\r\n"));
         let headers = format!(

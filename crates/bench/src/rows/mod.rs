@@ -1,6 +1,7 @@
 //! The rows of `compare`.
 
 mod beside;
+mod console;
 mod decision;
 mod files;
 mod fleet;
@@ -84,6 +85,8 @@ pub enum Row {
     Inputs,
     /// Calls, commands and the console with 10 million records
     Records,
+    /// Drawing the console's pages in Chromium
+    Console,
 }
 
 impl Row {
@@ -118,6 +121,7 @@ impl Row {
             Self::Fleet => return fleet::fleet(bench),
             Self::Inputs => return scale::inputs(bench),
             Self::Records => return records::records(bench),
+            Self::Console => return console::pages(bench),
             Self::Decision => decision::decision(bench),
         };
         Ok(vec![line?])

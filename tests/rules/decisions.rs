@@ -1,6 +1,6 @@
 //! The table and the rules, as real calls meet them.
 
-use belay_testkit::{Mock, guests};
+use belay_testkit::{Mock, guests, until};
 use serde_json::json;
 
 use crate::bot::*;
@@ -141,6 +141,29 @@ fn after_gives_each_direction_of_a_flow_its_own_rule() {
     world.script(&[]).ok();
     world.echo("").refused("blocked");
     world.echo_with("", &["--run", "fresh"]).ok();
+}
+
+#[test]
+fn after_sees_a_call_that_is_under_way_or_whose_process_died() {
+    for method in ["GET", "POST"] {
+        let stalling = Mock::new(|_, _| {});
+        let url = stalling.url("/");
+        let rules = rule("after = \"probe_script\"", "block")
+            + &rule("tool = \"probe_script\"\nclass = \"external\"", "allow");
+        let world = standard(&rules);
+        world.append("work.toml", &format!("[[http]]\nurl = '{url}'\nmethods = ['{method}']\n"));
+        let world = world.at_tier("bot", "T2");
+        let script = steps(&[step("request", json!({ "method": method, "url": url }))]);
+        let dying = world.spawn(["call", "bot", "probe_script", &script.to_string()]);
+        // The rule covers this call too, so it must not count itself.
+        until("its request arrives", || stalling.received().pop());
+        world.echo("").refused("blocked");
+        drop(dying);
+        world.echo("").refused("blocked");
+        world.until_running(0);
+        world.echo("").refused("blocked");
+        world.echo_with("", &["--run", "fresh"]).ok();
+    }
 }
 
 #[test]

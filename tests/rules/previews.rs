@@ -53,13 +53,14 @@ fn a_preview_leaves_no_history_however_it_ends() {
 }
 
 #[test]
-fn progress_from_a_call_that_is_then_held_taints_the_run() {
-    let world = standard("");
+fn progress_from_a_call_that_is_then_held_enters_the_runs_history() {
+    let world = standard(&rule("tool = \"probe_echo\"\nafter = \"probe_script\"", "block"));
     world.write("work/note", SECRET);
     let told = all_told(&world, &[read("note"), progress(), step("sleep", 100), write("a", "x")]);
     assert!(told.contains("pending-approval"), "{told}");
     let explained = world.json(["explain", "bot", "probe_echo"]);
     assert_eq!([&explained["tainted"], &explained["private"]], [true, true]);
+    world.echo("").refused("blocked");
 }
 
 #[test]

@@ -263,11 +263,13 @@ impl Book<'_> {
         let count = calls.len();
         for call in calls {
             let code = if call.sent.is_empty() { Code::Unavailable } else { Code::OutcomeUnknown };
+            let ran = !call.sent.is_empty() || call.reserved[Quantity::FilesChanged] > 0;
             self.append(Event::Call(Box::new(Ended {
                 code: Some(code),
                 message: Some("The call was interrupted before its end was recorded.".to_owned()),
                 approval: call.approval,
-                ran: !call.sent.is_empty() || call.reserved[Quantity::FilesChanged] > 0,
+                ran,
+                in_doubt: !ran,
                 used: call.reserved,
                 sent: call.sent,
                 ..Ended::new(call.subject, call.args, call.trace)

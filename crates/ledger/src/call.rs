@@ -231,6 +231,10 @@ pub struct Ended {
     /// The plugin ran, and not as a preview, so the agent may know what it read.
     #[serde(default, skip_serializing_if = "is_false")]
     pub ran: bool,
+    /// It is not known to have run, yet what it read may have got out: it reported progress, or its
+    /// process died.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub in_doubt: bool,
     /// The config had no tool of that name, whatever the call was refused for.
     #[serde(default, skip_serializing_if = "is_false")]
     pub no_such_tool: bool,
@@ -269,6 +273,7 @@ impl Ended {
             approval: None,
             used: Amounts::default(),
             ran: false,
+            in_doubt: false,
             no_such_tool: false,
             untrusted: Vec::new(),
             private: false,

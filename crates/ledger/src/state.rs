@@ -117,6 +117,7 @@ pub struct Run {
     pub first_seq: u64,
     pub last_seq: u64,
     pub called: Arc<BTreeSet<String>>,
+    pub(crate) ended_in_doubt: BTreeSet<String>,
     /// The first few places where it read untrusted content.
     pub untrusted: Vec<String>,
     pub private: bool,
@@ -130,6 +131,17 @@ pub struct Run {
 impl Run {
     pub fn used(&self) -> Amounts {
         self.tallies.get("").map_or_default(|tally| tally.used)
+    }
+
+    /// The tools beyond `called` from which the agent may have learnt something: those with a call
+    /// that ended in doubt or is in flight. One call in flight of the tool `asking` is left out.
+    pub fn in_doubt(&self, asking: Option<&str>) -> BTreeSet<String> {
+        let in_flight = self.tallies.iter().filter_map(|(tool, tally)| {
+            let own = u64::from(asking == Some(tool));
+            (!tool.is_empty() && tally.reserved.count(crate::Quantity::Calls) > own).then_some(tool)
+        });
+        let tools = in_flight.chain(&self.ended_in_doubt);
+        tools.filter(|tool| !self.called.contains(*tool)).cloned().collect()
     }
 
     pub fn calls_in_flight(&self) -> u64 {

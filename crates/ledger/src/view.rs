@@ -401,6 +401,9 @@ impl View {
         if ended.ran && !run.called.contains(&**tool) {
             Arc::make_mut(&mut run.called).insert(tool.to_string());
         }
+        if ended.in_doubt {
+            run.ended_in_doubt.insert(tool.to_string());
+        }
         if ended.ran {
             note_reads(run, ended.private, &ended.untrusted);
         }

@@ -77,6 +77,8 @@ pub enum Effect<'a> {
 pub struct History<'a> {
     /// The tools of its earlier calls.
     pub called: &'a BTreeSet<String>,
+    /// The tools of calls that may count as made. Only a rule that tightens sees these.
+    pub in_doubt: &'a BTreeSet<String>,
     /// It has read untrusted content.
     pub tainted: bool,
     /// It has read private data.
@@ -86,9 +88,9 @@ pub struct History<'a> {
 
 impl Default for History<'_> {
     fn default() -> Self {
-        static CALLED: BTreeSet<String> = BTreeSet::new();
+        static TOOLS: BTreeSet<String> = BTreeSet::new();
         static PINNED: BTreeMap<String, String> = BTreeMap::new();
-        Self { called: &CALLED, tainted: false, private: false, pinned: &PINNED }
+        Self { called: &TOOLS, in_doubt: &TOOLS, tainted: false, private: false, pinned: &PINNED }
     }
 }
 

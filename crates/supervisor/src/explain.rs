@@ -69,9 +69,10 @@ impl Supervisor {
         let (tier, tainted, private) =
             (tier.unwrap_or(acting.acts_as), !run.untrusted.is_empty(), run.private);
         let pinned = if caller.pinned.is_empty() { &run.opened.pinned } else { &caller.pinned };
+        let in_doubt = &run.in_doubt(None);
         let explanation = policy.explain(&Question {
             context: caller.context.as_deref().or(run.opened.context.as_deref()),
-            history: History { called: &run.called, tainted, private, pinned },
+            history: History { called: &run.called, in_doubt, tainted, private, pinned },
             ..Question::new(agent, tier, tool, args)
         });
         let gravest =

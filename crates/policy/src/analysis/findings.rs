@@ -174,8 +174,8 @@ impl Policy {
             history: History {
                 called: &called,
                 tainted: example.tainted,
-                private: false,
                 pinned: &example.pinned,
+                ..History::default()
             },
             ..Question::new(&agent_for(tool)?.name, example.tier, &tool.name, &example.args)
         };

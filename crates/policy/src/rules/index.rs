@@ -193,7 +193,10 @@ impl Shelf {
         let gave_up = match &self.field {
             Field::Agent => give_up(Item::Text(question.agent)),
             Field::Context => question.context.is_some_and(|context| give_up(Item::Text(context))),
-            Field::Called => question.history.called.iter().any(|tool| give_up(Item::Text(tool))),
+            Field::Called => {
+                let mut tools = question.history.called.iter().chain(question.history.in_doubt);
+                tools.any(|tool| give_up(Item::Text(tool)))
+            }
             Field::Subject(subject) => subject.any(question, give_up) == Some(true),
         };
         if gave_up {

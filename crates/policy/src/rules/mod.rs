@@ -7,6 +7,7 @@ pub(crate) mod index;
 pub(crate) mod test;
 pub(crate) mod text;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -127,13 +128,16 @@ impl Rule {
     }
 
     fn applies(&self, question: &Question<'_>, class: Class) -> bool {
-        let called = question.history.called;
-        let was_called = |pattern: &Placed<Pattern>| {
+        let is_among = |tools: &BTreeSet<String>, pattern: &Pattern| {
             if pattern.is_exact() {
-                called.contains(pattern.as_str())
+                tools.contains(pattern.as_str())
             } else {
-                called.iter().any(|tool| pattern.matches(tool))
+                tools.iter().any(|tool| pattern.matches(tool))
             }
+        };
+        let was_called = |pattern: &Placed<Pattern>| {
+            is_among(question.history.called, pattern)
+                || self.action != Action::Allow && is_among(question.history.in_doubt, pattern)
         };
         self.covers_class(class)
             && self.covers_agent(question.agent)

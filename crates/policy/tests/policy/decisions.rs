@@ -380,6 +380,22 @@ fn a_rule_with_a_context_or_after_matches_only_such_runs() {
 }
 
 #[test]
+fn a_call_in_doubt_counts_only_for_a_rule_that_tightens() {
+    let policy = policy(&rules(&[
+        "tool = 'mail_send'; class = 'external'; after = 'pay_refund'; action = 'allow'",
+        "tool = 'mail_send'; after = 'files_*'; action = 'block'",
+    ]));
+    let decide = |history| {
+        let question = Question { history, ..call(T2, "mail_send") };
+        policy.decide(&question.showing(External.into(), Effect::None)).action
+    };
+    let [pay, read] = ["pay_refund", "files_read-file"].map(|tool| BTreeSet::from([tool.into()]));
+    assert_eq!(decide(History { called: &pay, ..History::default() }), Allow);
+    assert_eq!(decide(History { in_doubt: &pay, ..History::default() }), Ask);
+    assert_eq!(decide(History { in_doubt: &read, ..History::default() }), Block);
+}
+
+#[test]
 fn taint_turns_an_outward_allow_into_ask_unless_its_rule_has_conditions() {
     let decide = |lines: &[&str], class: Class, effect| {
         let question = Question {

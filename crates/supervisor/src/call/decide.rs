@@ -24,6 +24,7 @@ pub(super) struct Standing {
     pub run: Arc<RunOpened>,
     pub run_since: Timestamp,
     pub called: Arc<BTreeSet<String>>,
+    pub in_doubt: BTreeSet<String>,
     pub tainted: bool,
     pub private: bool,
     /// Why an alert holds the agent's effects.
@@ -46,7 +47,9 @@ impl Standing {
         let repeats = key.and_then(|key| agent.unknown.get(&key).cloned());
         let mut standing =
             Self { tier, run: run.clone(), hold: agent.hold.clone(), repeats, ..Self::default() };
+        let has_started = book.root().open_calls.contains_key(&subject.call);
         if let Some(run) = book.run(&subject.run)? {
+            standing.in_doubt = run.in_doubt(has_started.then_some(&subject.tool));
             (standing.run_since, standing.called) = (run.since, run.called.clone());
             (standing.tainted, standing.private) = (!run.untrusted.is_empty(), run.private);
         }
@@ -212,6 +215,7 @@ impl Flight {
         let standing = &seen.standing;
         let history = History {
             called: &standing.called,
+            in_doubt: &standing.in_doubt,
             tainted: standing.tainted || !seen.untrusted.is_empty(),
             private: standing.private || seen.private,
             pinned: &standing.run.pinned,

@@ -58,6 +58,8 @@ pub(super) struct Seen {
     pub ending: Option<Ending>,
     /// It failed as a preview, and the agent was not told how.
     pub withheld: bool,
+    /// The agent was told of its progress.
+    pub reported: bool,
     pub ruling: Option<Ruling>,
     pub untrusted: Vec<String>,
     pub private: bool,

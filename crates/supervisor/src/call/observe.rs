@@ -156,6 +156,7 @@ impl Host for Watched {
             if self.0.before_telling().is_err() {
                 return;
             }
+            self.0.seen.lock().reported = true;
             tell(Progress {
                 done,
                 total,

@@ -352,6 +352,7 @@ impl Flight {
             used,
             sent,
             ran: !was_preview,
+            in_doubt: was_preview && seen.reported,
             decision: seen.ruling.as_ref().map(|ruling| ruling.record()),
             approval: self.approval.as_ref().map(|approval| approval.held.id.clone()),
             untrusted: seen.untrusted.clone(),

@@ -1,6 +1,8 @@
 //! Budgets and approvals under concurrency and crashes.
 
-use belay_testkit::{Answer, Mcp, World};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use belay_testkit::{Answer, Mcp, Mock, World, respond};
 use serde_json::{Value, json};
 
 use crate::bot::*;
@@ -44,6 +46,16 @@ fn racing_commits_change_no_more_than_the_budget() {
     let script = steps(&[json!({ "tag": "random" }), write("{0}", "x")]);
     assert_eq!(count_run(&race(&world, 4, 5, "probe_script", &script), "over-budget"), 5);
     assert_eq!(std::fs::read_dir(world.path("work")).unwrap().count(), 5);
+}
+
+#[test]
+fn processes_that_race_with_one_key_charge_once() {
+    let world = standard(&daily("spend = 10"));
+    world.run(["check"]).ok();
+    let racing = [(); 8].map(|()| world.spawn(["charge", "bot", "1", "--key", "one", "--json"]));
+    let answers = racing.map(|charge| charge.wait().ok().json());
+    assert_eq!(answers.iter().filter(|answer| answer["repeated"] == false).count(), 1);
+    assert_eq!(world.meter("spend"), ["1", "9"]);
 }
 
 #[test]
@@ -105,6 +117,32 @@ fn approving_twice_and_repeating_at_once_runs_the_call_once() {
     executing.wait();
     assert_eq!(world.read("work/log").unwrap(), "x");
     assert_eq!(world.records("effect").len(), 1);
+}
+
+#[test]
+fn an_approved_call_that_loses_a_race_at_its_commit_lands_only_what_was_shown() {
+    for (theirs, is_as_shown) in [("old", true), ("a person's work", false)] {
+        let world = standard("");
+        let (log, runs) = (world.path("work/log"), AtomicUsize::new(0));
+        // Run 0 is the preview. The approved run has staged its change when its request comes.
+        let mock = Mock::new(move |_, stream| {
+            if runs.fetch_add(1, Relaxed) == 1 {
+                std::fs::remove_file(&log).and_then(|()| std::fs::write(&log, theirs)).unwrap();
+            }
+            respond(stream, 200, "");
+        });
+        let url = mock.url("/");
+        world.append("work.toml", &format!("private = false\n[[http]]\nurl = '{url}'\n"));
+        world.write("work/log", "old");
+        let get = step("request", json!({ "method": "GET", "url": url }));
+        let id = world.script(&[append("log", "+"), get]).held();
+        world.execute(&id).exits(if is_as_shown { 0 } else { 4 });
+        assert_eq!(mock.received().len(), 3, "it runs again after the conflict");
+        world.execute(&id).exits(3);
+        let expected = if is_as_shown { ("done", "old+", 1) } else { ("void", theirs, 0) };
+        let log = world.read("work/log").unwrap();
+        assert_eq!((&*world.state_of(&id), &*log, world.records("effect").len()), expected);
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Hosts, origins, forged requests, limits, draining and TLS.
 
 use std::io::Write;
+use std::net::TcpStream;
+use std::sync::{Arc, Barrier};
 
-use belay_testkit::{until, world};
+use belay_testkit::{Mock, respond, until, world};
 use serde_json::json;
 
 use crate::served::{Answer, Served, standard, text};
@@ -162,28 +164,32 @@ fn a_kill_is_answered_while_the_ledger_is_locked() {
     assert_eq!(served.echo(&token).is(409)["code"], "stopped");
 }
 
+const LATE_CALL: &str = r#"{"tool":"probe_echo","arguments":{"text":"late"}}"#;
+
+/// A request that the server has taken, and that waits for `LATE_CALL` as its body.
+fn awaiting_body(served: &Served, token: &str) -> TcpStream {
+    let (bearer, length) = (format!("Bearer {token}"), LATE_CALL.len().to_string());
+    let headers =
+        [("authorization", &*bearer), ("content-length", &length), ("expect", "100-continue")];
+    let mut stream = served.begin("POST /api/call", &headers, "");
+    std::io::Read::read_exact(&mut stream, &mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()])
+        .unwrap();
+    stream
+}
+
 #[test]
 fn sigterm_lets_a_request_finish_takes_no_new_one_and_waits_for_no_stream() {
     let served = Served::start(world!().standard(""), &["--drain", "1h"]);
     let token = served.token("bot");
     let (stream, _idle) = (served.begin_as(&token, "GET /mcp", ""), served.connect());
     stream.peek(&mut [0]).unwrap();
-    let (bearer, call) =
-        (format!("Bearer {token}"), r#"{"tool":"probe_echo","arguments":{"text":"late"}}"#);
-    let headers = [
-        ("authorization", &*bearer),
-        ("content-length", &call.len().to_string()),
-        ("expect", "100-continue"),
-    ];
-    let mut under_way = served.begin("POST /api/call", &headers, "");
-    std::io::Read::read_exact(&mut under_way, &mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()])
-        .unwrap();
+    let mut under_way = awaiting_body(&served, &token);
 
     served.terminate();
     until("it drains", || served.world.read("serve.log")?.contains("draining").then_some(()));
     served.send("GET /healthz", &[], "").is(503);
     served.echo(&token).is(503);
-    under_way.write_all(call.as_bytes()).unwrap();
+    under_way.write_all(LATE_CALL.as_bytes()).unwrap();
     assert_eq!(Answer::read(under_way).is(200)["result"], "late");
     served.process.wait().ok();
 }
@@ -196,6 +202,39 @@ fn a_call_that_outlasts_the_drain_is_cancelled_and_settled() {
     assert_eq!(Answer::read(sleeping).is(409)["code"], "stopped");
     served.process.wait().ok();
     assert_eq!(served.world.records("call")[0]["code"], "stopped");
+}
+
+#[test]
+fn a_kill_during_the_drain_cuts_off_a_call_before_its_commit() {
+    let killed = Arc::new(Barrier::new(2));
+    let awaited = killed.clone();
+    let mock = Mock::new(move |_, stream| {
+        awaited.wait();
+        respond(stream, 200, "");
+    });
+    let (world, url) = (world!().standard(""), mock.url("/"));
+    world.append("work.toml", &format!("private = false\n[[http]]\nurl = '{url}'\n"));
+    let served = Served::start(world.at_tier("bot", "T2"), &["--drain", "1h"]);
+    let call = json!({ "tool": "probe_script", "arguments": { "steps": [
+        { "tag": "write", "val": { "path": "a", "text": "x" } },
+        { "tag": "request", "val": { "method": "GET", "url": url } },
+    ] } });
+    let token = served.token("bot");
+    let mut late = awaiting_body(&served, &token);
+    let under_way = served.begin_as(&token, "POST /api/call", &call.to_string());
+    until("its request arrives", || mock.received().pop());
+    served.terminate();
+    until("it drains", || served.world.read("serve.log")?.contains("draining").then_some(()));
+
+    let report = served.world.json(["kill"]);
+    killed.wait();
+    assert_eq!(report["calls"][0]["tool"], "probe_script", "{report}");
+    late.write_all(LATE_CALL.as_bytes()).unwrap();
+    for request in [under_way, late] {
+        assert_eq!(Answer::read(request).is(409)["code"], "stopped");
+    }
+    served.process.wait().ok();
+    assert_eq!(served.world.read("work/a"), None);
 }
 
 #[test]

@@ -94,6 +94,19 @@ fn a_delete_recurses_only_when_asked_and_follows_no_link() {
 }
 
 #[test]
+fn a_granted_folder_and_one_that_holds_it_must_stay() {
+    const STAYS: &str = "it is a granted folder, or holds one, so it must stay where it is";
+    let mut bed = Bed::new(FILES);
+    bed.put("holder/inner/file", "kept");
+    bed.mounts.push(("work/holder/inner", true));
+    bed.fails("move", json!({ "from": "/out", "to": "/out/moved" }), STAYS);
+    bed.fails("move", json!({ "from": "holder", "to": "moved" }), STAYS);
+    bed.fails("move", json!({ "from": "holder", "to": "/out/moved" }), STAYS);
+    bed.fails("delete", json!({ "path": "holder", "recursive": true }), STAYS);
+    assert_eq!(bed.get("holder/inner/file"), b"kept");
+}
+
+#[test]
 fn a_folder_can_be_made_twice_but_not_over_a_file() {
     let bed = Bed::new(FILES);
     bed.text("make-folder", json!({ "path": "a/b" }));

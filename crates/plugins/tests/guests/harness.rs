@@ -26,6 +26,8 @@ pub struct Bed {
     plugin: Arc<Plugin>,
     folder: TempDir,
     journal: Arc<Journal>,
+    /// Each folder that is granted, and whether it may be changed.
+    pub mounts: Vec<(&'static str, bool)>,
     pub limits: Limits,
     pub grants: Grants,
     /// Requests are admitted only to URLs that start with one of these.
@@ -48,7 +50,8 @@ impl Bed {
         let plugin =
             PLUGINS.lock().unwrap().entry(wasm.as_ptr().addr()).or_insert_with(parse).clone();
         let folder = tempfile::tempdir().unwrap();
-        for name in ["work", "docs", "out"] {
+        let mounts = vec![("work", true), ("docs", false), ("out", true)];
+        for (name, _) in &mounts {
             fs::create_dir(folder.path().join(name)).unwrap();
         }
         let journal = Journal::open(&folder.path().join("journal"), Default::default()).unwrap();
@@ -56,6 +59,7 @@ impl Bed {
             plugin,
             folder,
             journal: Arc::new(journal),
+            mounts,
             limits: Limits::default(),
             grants: Grants::default(),
             origins: Vec::new(),
@@ -99,14 +103,13 @@ impl Bed {
     }
 
     pub fn call(&self, function: &str, arguments: Value) -> Result<Value, Failure> {
-        let mounts =
-            [("work", true), ("docs", false), ("out", true)].map(|(name, writable)| MountSpec {
-                host: self.folder.path().join(name),
-                guest: format!("/{name}"),
-                writable,
-                ..MountSpec::default()
-            });
-        let mounts = Arc::new(Mounts::open(&mounts, &[]).unwrap());
+        let mounts = self.mounts.iter().map(|&(name, writable)| MountSpec {
+            host: self.folder.path().join(name),
+            guest: format!("/{name}"),
+            writable,
+            ..MountSpec::default()
+        });
+        let mounts = Arc::new(Mounts::open(&Vec::from_iter(mounts), &[]).unwrap());
         let witness = Arc::new(Witness { origins: self.origins.clone(), seen: Mutex::default() });
         let limits = StageLimits { bytes: 256 << 20, files: 20_000, handles: 64 };
         let index = self.plugin.find(function).unwrap();

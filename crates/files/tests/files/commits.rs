@@ -185,6 +185,20 @@ fn a_read_only_call_never_ends_with_half_of_a_commit() {
 }
 
 #[test]
+fn a_file_replaced_between_its_lookup_and_its_read_is_a_conflict() {
+    let world = World::quick();
+    world.put("a", "old");
+    let mut reader = world.call();
+    reader.stat("a").unwrap();
+    world.put("next", "new");
+    fs::rename(world.work.join("next"), world.work.join("a")).unwrap();
+    assert!(reader.stage.is_clean());
+    reader.read("a").unwrap_err();
+    assert!(!reader.stage.is_clean());
+    assert_eq!(conflict(reader.stage.finish()), "/work/a");
+}
+
+#[test]
 fn racing_processes_lose_no_update_and_see_no_half_commit() {
     const ROUNDS: usize = 60;
     /// `None` when the call must run again.

@@ -1,5 +1,6 @@
 //! Instances that are made ahead of their calls must be as if made for them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,7 +83,30 @@ async fn an_instance_made_under_looser_limits_serves_no_call_with_tighter_ones()
 }
 
 #[tokio::test]
+async fn an_instance_made_with_room_for_more_handles_serves_no_call_with_less() {
+    let sandbox = sandbox_with(Capacity::default());
+    let plugin = wat(r#"(component
+        (type $r (resource (rep i32))) (core func $new (canon resource.new $r))
+        (core module $m (import "" "new" (func $new (param i32) (result i32)))
+            (func (export "f") (drop (call $new (i32.const 0))) (drop (call $new (i32.const 0)))))
+        (core instance $i (instantiate $m (with "" (instance (export "new" (func $new))))))
+        (func (export "f") (canon lift (core func $i "f"))))"#);
+    for _ in 0..5 {
+        call_and_rest(&sandbox, &plugin).await;
+    }
+    let call = limited(call_in(&sandbox, &plugin, "f", json!({})).await, |it| it.handles = 1);
+    assert_eq!(sandbox.call(call).await.result, Err(Failure::OverLimit(Limit::Handles, 1)));
+}
+
+#[tokio::test]
 async fn a_start_function_that_calls_the_host_runs_within_its_own_call() {
+    // Run early, it would find no call and panic, in a task whose failure nothing else shows.
+    thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        HAS_PANICKED.set(true);
+        report(panic);
+    }));
     let (sandbox, plugin) = (sandbox_with(Capacity::default()), wat(guests::DRAWS_AT_START));
     let call = async || call_in(&sandbox, &plugin, "f", json!({})).await;
     let first = sandbox.call(call().await).await;
@@ -94,4 +118,5 @@ async fn a_start_function_that_calls_the_host_runs_within_its_own_call() {
     }
     let again = belay_sandbox::Call { replay: Some(first.replay), ..call().await };
     assert_eq!(sandbox.call(again).await.result, first.result);
+    assert!(!HAS_PANICKED.get());
 }

@@ -43,6 +43,25 @@ fn a_kill_while_idle_binds_later_calls_deployments_and_the_operators_own_runs() 
 }
 
 #[test]
+fn deployments_that_share_a_run_name_are_told_apart_in_the_log_and_in_what_kill_suggests() {
+    let world = two_agents("").at_tier("bot", "T2");
+    world.write("later.toml", world.read("belay.toml").unwrap().replace("acme", "later"));
+    world.run(["promote", "bot", "T2", "--reason", "test", "--yes", "--config", "later.toml"]).ok();
+    for (config, file) in [("belay.toml", "a"), ("later.toml", "b")] {
+        let args = script([write(file, "new")]).to_string();
+        world.run(["call", "bot", "probe_script", &args, "--run", "r1", "--config", config]).ok();
+    }
+    let printed = world.run(["kill"]).ok().stdout.clone();
+    let commands = printed.lines().filter_map(|line| line.split_once("belay rollback "));
+    for (_, options) in commands {
+        world.run(["rollback", "--yes"].into_iter().chain(options.split(' '))).ok();
+    }
+    assert_eq!([world.read("work/a"), world.read("work/b")], [None, None]);
+    let log = world.run(["log", "--effects"]).ok().stdout.clone();
+    assert!(log.contains(" acme: c") && log.contains(" later: c"), "{log}");
+}
+
+#[test]
 fn a_queued_call_never_runs_after_a_kill() {
     let world = two_agents("").at_tier("bot", "T2");
     let mut server = world.mcp(&["bot"]);

@@ -166,6 +166,14 @@ impl Context {
         Ok(self.state()?.deployment_of(agent)?)
     }
 
+    /// For commands about a run of this deployment, whose name another may use too.
+    pub fn within(&self, deployment: &str) -> Self {
+        let has_others = self.config.is_none()
+            && self.state_folder().is_ok_and(|state| state.names().is_ok_and(|all| all.len() > 1));
+        let named = has_others.then(|| deployment.to_owned());
+        Self { deployment: named.or_else(|| self.deployment.clone()), ..self.clone() }
+    }
+
     /// A `belay` command to paste, with the options that make it mean the same there.
     pub fn command(&self, words: impl AsRef<str>) -> String {
         let state = self

@@ -111,6 +111,7 @@ fn print(context: &Context, killed: &Killed, revoked: Option<usize>) {
         .filter(|run| run.files_changed > 0 || run.requests_sent > 0)
         .take(LISTED / 4)
     {
+        let context = context.within(&run.deployment);
         let compensate = if run.requests_sent > 0 { " --compensate" } else { "" };
         if run.files_changed > 0 {
             steps.push(("see a run's changes", context.command(format!("diff {}", run.id))));

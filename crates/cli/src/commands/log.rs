@@ -57,6 +57,7 @@ impl Selection {
         let (backend, mut unreadable) = (context.backend(Context::state)?, HashSet::new());
         // In a fleet, the first page can reach past its cursor.
         let mut first_page = HashSet::new();
+        let mut deployments = HashSet::new();
         loop {
             let log = backend.ask(read.clone())?;
             for why in log.unreadable.into_iter().filter(|why| unreadable.insert(why.clone())) {
@@ -67,6 +68,7 @@ impl Selection {
             } else if log.more && read.after.is_some() {
                 out::warn("records came faster than they could be shown, and some are left out");
             }
+            deployments.extend(log.records.iter().map(|logged| logged.deployment.clone()));
             for logged in &log.records {
                 let id = (logged.deployment.clone(), logged.entry.seq);
                 if read.after.is_none() {
@@ -74,7 +76,10 @@ impl Selection {
                 } else if first_page.remove(&id) {
                     continue;
                 }
-                if context.json { out::json_line(logged) } else { render::record(logged) }
+                match context.json {
+                    true => out::json_line(logged),
+                    false => render::record_among(logged, deployments.len() > 1),
+                }
             }
             if !follow || out::reader_is_gone() {
                 if log.records.is_empty() && !context.json {

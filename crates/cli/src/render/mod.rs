@@ -10,7 +10,7 @@ use belay_supervisor::text::{clip, counted};
 use belay_supervisor::{RunSummary, Stop, describe};
 use jiff::Timestamp;
 
-pub use self::record::record;
+pub use self::record::{record, record_among};
 pub use self::screen::{diff, screen};
 use crate::context::Context;
 use crate::out::{self, BOLD, GOOD, PLAIN, REMOVED, WARN};
@@ -131,7 +131,9 @@ pub fn denials(ended: &Ended) -> Vec<String> {
 }
 
 /// That a run has unmerged work, and what to do about it. `lead` says how that bears on the command.
-pub fn unmerged(context: &Context, lead: &str, Unmerged { run, agent, calls, .. }: &Unmerged) {
+pub fn unmerged(context: &Context, lead: &str, work: &Unmerged) {
+    let Unmerged { deployment, run, agent, calls, .. } = work;
+    let context = context.within(deployment);
     out::parts(&[
         (WARN, lead),
         (PLAIN, &format!("the work of {} of run {run}, by {agent}", counted(*calls, "call"))),

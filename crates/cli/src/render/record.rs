@@ -189,8 +189,14 @@ fn event(event: &Event) -> ((Style, String), String) {
 }
 
 /// One record, on a line of its own and more for a refusal.
-pub fn record(Logged { entry, .. }: &Logged) {
+pub fn record(logged: &Logged) {
+    record_among(logged, false);
+}
+
+/// The same, with its deployment if there are `others`.
+pub fn record_among(Logged { deployment, entry }: &Logged, others: bool) {
     let ((style, kind), words) = event(&entry.record.event);
+    let words = if others { format!("{deployment}: {words}") } else { words };
     out::parts(&[
         (DIM, &time(entry.record.at)),
         (style, &format!("  {kind:<16} ")),

@@ -28,6 +28,11 @@ pub fn within(path: &str, folder: &str) -> bool {
     below(path, folder).is_some()
 }
 
+/// Where `path` is once `from` has moved to `to`.
+pub fn rebase(path: String, from: &str, to: &str) -> String {
+    below(&path, from).map(|rest| join(to, rest)).unwrap_or(path)
+}
+
 pub fn names(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.split('/').filter(|name| !name.is_empty())
 }
@@ -59,6 +64,15 @@ impl PathSet {
     }
 
     pub fn overlaps(&self, path: &str) -> bool {
-        !self.0.is_empty() && (self.covers(path) || self.0.range(inside(path)).next().is_some())
+        !self.0.is_empty() && (self.covers(path) || self.inside(path).next().is_some())
+    }
+
+    pub fn inside(&self, folder: &str) -> impl Iterator<Item = &String> {
+        self.0.range(inside(folder))
+    }
+
+    /// Takes out `path`, and all that lies in it.
+    pub fn take_within(&mut self, path: &str) -> Vec<String> {
+        self.0.take(path).into_iter().chain(self.0.extract_if(inside(path), |_| true)).collect()
     }
 }

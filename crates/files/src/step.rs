@@ -76,6 +76,19 @@ impl Step {
         self.source().into_iter().chain([self.path()])
     }
 
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let (source, path) = match self {
+            Self::Move { from: source, to: path, .. } | Self::Link { existing: source, path } => {
+                (Some(source), path)
+            }
+            Self::Edit { path, .. }
+            | Self::Create { path, .. }
+            | Self::Remove { path, .. }
+            | Self::SetTimes { path, .. } => (None, path),
+        };
+        source.into_iter().chain([path])
+    }
+
     /// Whether it ties two names together, so that its path cannot be repaired on its own.
     pub fn ties_names(&self) -> bool {
         match self {

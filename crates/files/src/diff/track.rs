@@ -8,7 +8,7 @@ use crate::{
     FileKind,
     host::{self, Time},
     journal::Beneath,
-    path,
+    path::{self, rebase},
     step::{self, MountPoint, Object, Step},
 };
 
@@ -50,10 +50,6 @@ struct Tracker<'a> {
     ended: Vec<Track<'a>>,
     /// The folders that were moved, in order.
     moves: Vec<(&'a str, &'a str)>,
-}
-
-fn rebase(path: String, from: &str, to: &str) -> String {
-    path::below(&path, from).map(|rest| path::join(to, rest)).unwrap_or(path)
 }
 
 impl<'a> Tracker<'a> {

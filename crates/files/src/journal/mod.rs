@@ -3,6 +3,7 @@
 mod apply;
 mod commit;
 mod control;
+mod following;
 mod gc;
 mod machine;
 mod other_names;

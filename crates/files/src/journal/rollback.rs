@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommitId, CommitLock, Journal, Origin, Result, Selection,
+    CommitId, CommitLock, Journal, Origin, Result, Selection, following,
     select::Selected,
     store::{Saved, Undone},
     undo::{Attempt, Obstacle, Undoer},
@@ -21,7 +21,7 @@ use crate::{
     error::At,
     host::Host,
     image::{Image, Readable, blocks, window, zeros},
-    path::PathSet,
+    path::{self, PathSet},
     step::{Object, Shape, Step},
     tree::NodeId,
 };
@@ -123,7 +123,8 @@ struct Progress {
 
 #[derive(Default)]
 struct Planner<'a> {
-    paths: BTreeMap<&'a str, Progress>,
+    /// Under the names that they have once the steps so far are undone.
+    paths: BTreeMap<String, Progress>,
     /// Both ends of each move that stays. The earlier steps' paths no longer mean the same there.
     stuck: PathSet,
     undone: Vec<(CommitId, usize, &'a str, Option<NodeId>)>,
@@ -152,9 +153,10 @@ impl<'a> Planner<'a> {
             Ok(node) => {
                 if !held {
                     self.undone.push((commit, index, step.path(), node));
+                    self.carry_back(step);
                 }
                 for path in ends(step) {
-                    let progress = self.paths.entry(path).or_default();
+                    let progress = self.paths.entry(path.to_owned()).or_default();
                     progress.nodes.extend(node);
                     progress.as_before |= !matches!(step, Step::SetTimes { .. });
                 }
@@ -170,7 +172,7 @@ impl<'a> Planner<'a> {
             if matches!(step, Step::Move { .. }) {
                 self.stuck.insert(path);
             }
-            let progress = self.paths.entry(path).or_default();
+            let progress = self.paths.entry(path.to_owned()).or_default();
             progress.as_before = false;
             if let Outcome::Conflict { saved, .. } =
                 progress.obstacle.get_or_insert_with(|| obstacle.clone())
@@ -190,6 +192,21 @@ impl<'a> Planner<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What lies in a folder that moves back is known by its old path from here on.
+    fn carry_back(&mut self, step: &Step) {
+        let Step::Move { from, to, .. } = step else { return };
+        let carried: Vec<_> = self.paths.extract_if(path::inside(to), |_, _| true).collect();
+        for (path, mut carried) in carried {
+            let progress = self.paths.entry(path::rebase(path, to, from)).or_default();
+            carried.nodes.append(&mut progress.nodes);
+            if carried.obstacle.is_none() && progress.obstacle.is_some() {
+                progress.nodes = carried.nodes;
+            } else {
+                *progress = carried;
+            }
+        }
     }
 
     fn finish(self, pending: &Pending) -> (Vec<Undone>, Report) {
@@ -255,8 +272,9 @@ impl Journal {
         up_to: u64,
     ) -> std::result::Result<Plan, CommitError> {
         let control = self.0.control.read()?;
-        let commits = self.select(selection, up_to)?;
+        let mut commits = self.select(selection, up_to)?;
         let undone = self.undone_steps(&commits, control.last)?;
+        following::through_undone_moves(&mut commits, &undone);
         let other_names = self.other_names(&commits, control.last)?;
         let mut undoer = Undoer::new(&self.0.store, other_names);
         let mut planner = Planner::default();
@@ -267,8 +285,9 @@ impl Journal {
             for (index, step) in commit.steps().rev() {
                 if undone.contains(&(id, index)) {
                     for path in ends(step) {
-                        planner.paths.entry(path).or_default();
+                        planner.paths.entry(path.to_owned()).or_default();
                     }
+                    planner.carry_back(step);
                 } else {
                     planner.undo(&mut undoer, commit, index, step, data.as_ref())?;
                 }

@@ -1,25 +1,14 @@
 //! Choosing commits, and showing what they did.
 
-use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{collections::HashSet, path::PathBuf, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Beneath, CommitId, Journal, Origin, Result,
+    Beneath, CommitId, Journal, Origin, Result, following,
     store::{Record, Row},
 };
-use crate::{
-    ChangedPath, Diff,
-    changes::changed_paths,
-    diff,
-    image::Readable,
-    path,
-    step::{self, MountPoint, Object, Shape, Step},
-};
+use crate::{ChangedPath, Diff, changes::changed_paths, diff, image::Readable, step::Step};
 
 /// Commits that meet all that is given. A rollback's own commit is chosen only by its call or its
 /// run, and never together with what it undid, so repeating a selection never takes it back.
@@ -33,7 +22,7 @@ pub struct Selection {
     /// Unix microseconds.
     pub since: Option<i64>,
     /// Host paths, guest paths, or paths relative to the mount; a folder stands for all that is in
-    /// it. Empty for all paths.
+    /// it. Files are followed through moves. Empty for all paths.
     pub paths: Vec<PathBuf>,
 }
 
@@ -45,25 +34,6 @@ impl Selection {
             && (runs.is_empty() || runs.contains(run))
             && self.since.is_none_or(|since| *at >= since)
             && (!row.rollback || self.call.is_some() || !runs.is_empty())
-    }
-
-    fn takes_step(&self, mounts: &[MountPoint], step: &Step) -> bool {
-        // A file cannot come back without the folders that were removed with it.
-        let removes_folder =
-            matches!(step, Step::Remove { object: Object { shape: Shape::Folder, .. }, .. });
-        let moved_from = step.source().filter(|_| matches!(step, Step::Move { .. }));
-        let covers = |wanted: &Path, host: &str| {
-            let relative = path::below(host, step::root_of(mounts, host)).unwrap_or(host);
-            let wanted = wanted.strip_prefix(".").unwrap_or(wanted);
-            let spellings = [host, relative, &step::locate(mounts, host).1];
-            spellings.iter().any(|path| {
-                Path::new(path).starts_with(wanted) || (removes_folder && wanted.starts_with(path))
-            })
-        };
-        self.paths.is_empty()
-            || (self.paths.iter()).any(|wanted| {
-                moved_from.into_iter().chain([step.path()]).any(|host| covers(wanted, host))
-            })
     }
 }
 
@@ -94,21 +64,22 @@ impl Journal {
         let runs = selection.runs.iter().collect();
         let rows = self.0.store.rows(0, up_to, |row| selection.takes(row, &runs))?;
         let ids: HashSet<CommitId> = rows.iter().map(|row| row.id).collect();
-        let mut selected = Vec::new();
+        let mut loaded = Vec::new();
         for row in rows {
             let record = self.0.store.record(row.id)?;
-            let steps = record.steps.iter().enumerate();
-            let chosen: Vec<usize> = steps
-                .filter(|(_, step)| selection.takes_step(&record.mounts, step))
-                .map(|(index, _)| index)
-                .collect();
-            if !chosen.is_empty()
-                && !record.undoes.iter().any(|undone| ids.contains(&undone.commit))
-            {
-                selected.push(Selected { row, record, chosen });
+            if !record.undoes.iter().any(|undone| ids.contains(&undone.commit)) {
+                loaded.push((row, record));
             }
         }
-        Ok(selected)
+        let records: Vec<_> = loaded.iter().map(|(_, record)| record).collect();
+        let paths = Some(&selection.paths).filter(|paths| !paths.is_empty());
+        let mut bears = paths.map(|paths| following::bearing_on(paths, &records).into_iter());
+        let mut is_chosen = || bears.as_mut().is_none_or(|bears| bears.next() == Some(true));
+        let selected = loaded.into_iter().map(|(row, record)| {
+            let chosen = (0..record.steps.len()).filter(|_| is_chosen()).collect();
+            Selected { row, record, chosen }
+        });
+        Ok(selected.filter(|commit| !commit.chosen.is_empty()).collect())
     }
 
     /// Oldest first.

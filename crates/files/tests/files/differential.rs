@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io,
     os::unix::fs::{FileExt, MetadataExt},
+    path::Path,
 };
 
 use belay_files::*;
@@ -284,5 +285,33 @@ fn a_stage_behaves_as_a_real_folder_and_rollback_gives_the_starting_tree() {
         let last = world.roll_back(&run("r"), "undo-again");
         assert!(last.is_complete(), "{last:?}");
         assert_eq!(world.tree(), start, "rolling back after taking back");
+    });
+}
+
+#[test]
+fn a_rollback_of_one_path_that_says_it_is_complete_has_restored_that_path() {
+    let calls = prop::collection::vec(prop::collection::vec(operation(&[0, 3]), 0..12), 1..8);
+    check(400, (calls, select(vec!["a", "b", "e", "d/e", "d/e/c"])), |(calls, path)| {
+        let world = World::quick();
+        populate(&world);
+        let start = world.tree();
+        for operations in calls {
+            let (mut call, mut files) = (world.call(), Vec::new());
+            operations.iter().for_each(|it| drop(on_stage(&mut call, &mut files, it)));
+            world.commit(call, "r").unwrap();
+        }
+        // A hard link can come back as a copy, so only bytes and modes are compared.
+        let under = |path: &str, tree: Snapshot| {
+            let entries = tree.into_iter().filter(|(name, _)| Path::new(name).starts_with(path));
+            Vec::from_iter(entries.map(|(name, entry)| (name, entry.mode, entry.bytes)))
+        };
+        let report = world.roll_back(&Selection { paths: vec![path.into()], ..run("r") }, "undo");
+        if report.is_complete() {
+            assert!(under(path, world.tree()) == under(path, start.clone()), "{report:?}");
+        }
+        let rest = world.roll_back(&run("r"), "rest");
+        if rest.is_complete() {
+            assert!(under("", world.tree()) == under("", start), "{report:?} {rest:?}");
+        }
     });
 }

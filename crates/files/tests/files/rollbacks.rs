@@ -70,6 +70,73 @@ fn another_run_s_later_work_is_kept_until_it_too_is_rolled_back() {
     assert_eq!(world.get("a"), "0");
 }
 
+fn roll_back_path(world: &World, path: &str) -> Vec<String> {
+    statuses(world, &world.roll_back(&Selection { paths: vec![path.into()], ..run("r") }, "undo"))
+}
+
+#[test]
+fn an_edit_under_a_folder_s_passing_name_is_reported_and_chosen_by_its_own() {
+    for path in ["/", "db", "db/sql", "/work/db/sql/7", "db/m/7"] {
+        let world = World::quick();
+        world.put("db/sql/7", "old");
+        world.act("r", |call| call.rename("db/sql", "db/m"));
+        world.act("r", |call| call.write("db/m/7", "new"));
+        world.act("r", |call| call.rename("db/m", "db/sql"));
+        assert_eq!(
+            roll_back_path(&world, path),
+            ["db/m already-restored", "db/sql already-restored", "db/sql/7 restored"],
+            "{path}"
+        );
+        assert_eq!(world.get("db/sql/7"), "old");
+    }
+}
+
+#[test]
+fn a_path_is_followed_through_moves_and_links_and_the_rest_can_still_be_rolled_back() {
+    for path in ["lib/a", "src/a"] {
+        let world = World::quick();
+        ["src/a", "src/b", "c"].iter().for_each(|name| world.put(name, "0"));
+        let before = world.tree();
+        world
+            .act("r", |call| ["src/a", "src/b", "c"].iter().try_for_each(|it| call.write(it, "1")));
+        world.act("r", |call| call.rename("src", "lib"));
+        world.act("r", |call| call.link("lib/a", "twin"));
+        world.act("r", |call| call.write("twin", "2").and_then(|()| call.write("lib/new", "2")));
+        roll_back_path(&world, path);
+        assert_eq!(["src/a", "src/b", "c"].map(|name| world.get(name)), ["0", "1", "1"], "{path}");
+        assert!(world.roll_back(&run("r"), "rest").is_complete());
+        assert_eq!(world.tree(), before);
+    }
+}
+
+#[test]
+fn a_conflict_in_a_folder_that_was_moved_back_is_found_again_under_its_old_path() {
+    let world = World::quick();
+    world.put("src/a", "0");
+    world.act("r", |call| call.rename("src", "lib"));
+    world.act("r", |call| call.write("lib/new", "agent"));
+    world.put("lib/new", "person");
+    for as_run in ["undo", "again"] {
+        let report = world.roll_back(&run("r"), as_run);
+        assert!(statuses(&world, &report).contains(&"src/new conflict".to_owned()), "{report:?}");
+    }
+    world.put("src/new", "agent");
+    assert!(world.roll_back(&run("r"), "last").is_complete());
+    assert_eq!(Vec::from_iter(world.tree().into_keys()), ["src", "src/a"]);
+}
+
+#[test]
+fn files_that_were_saved_through_one_temporary_name_go_back_apart() {
+    let world = World::quick();
+    for name in ["a", "b", "c"] {
+        world.put(name, "old");
+        world.act("r", |call| call.write("draft", "new"));
+        world.act("r", |call| call.rename("draft", name));
+    }
+    roll_back_path(&world, "b");
+    assert_eq!(["a", "b", "c"].map(|name| world.get(name)), ["new", "old", "new"]);
+}
+
 #[test]
 fn a_large_file_changed_in_part_conflicts_and_offers_its_earlier_bytes() {
     let world = World::new();

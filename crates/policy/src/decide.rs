@@ -2,16 +2,23 @@
 
 use crate::policy::Listing;
 use crate::{
-    Action, Class, Classes, Decision, Effect, Money, Placed, Policy, Question, Reason, Rule, Tier,
-    Tool, Unmatched,
+    Action, Class, Classes, Decision, Effect, History, Money, Placed, Policy, Question, Reason,
+    Rule, Tier, Tool, Unmatched,
 };
 
 impl Policy {
     pub fn decide(&self, question: &Question<'_>) -> Decision {
-        match self.judge(question) {
+        let decide = |question: &Question<'_>| match self.judge(question) {
             Ok(judge) => judge.decide(),
             Err(refusal) => refusal,
+        };
+        if question.history.in_doubt.is_empty() {
+            return decide(question);
         }
+        // A rule that a call in doubt brings in could otherwise hide a stricter one below it.
+        let history = History { in_doubt: History::default().in_doubt, ..question.history };
+        let without = decide(&Question { history, ..*question });
+        std::cmp::max_by_key(decide(question), without, |decision| decision.action)
     }
 
     pub(crate) fn judge<'a>(&'a self, question: &'a Question<'a>) -> Result<Judge<'a>, Decision> {

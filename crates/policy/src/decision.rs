@@ -77,7 +77,7 @@ pub enum Effect<'a> {
 pub struct History<'a> {
     /// The tools of its earlier calls.
     pub called: &'a BTreeSet<String>,
-    /// The tools of calls that may count as made. Only a rule that tightens sees these.
+    /// The tools of calls that may count as made. They can only make the answer stricter.
     pub in_doubt: &'a BTreeSet<String>,
     /// It has read untrusted content.
     pub tainted: bool,

@@ -384,6 +384,8 @@ fn a_call_in_doubt_counts_only_for_a_rule_that_tightens() {
     let policy = policy(&rules(&[
         "tool = 'mail_send'; class = 'external'; after = 'pay_refund'; action = 'allow'",
         "tool = 'mail_send'; after = 'files_*'; action = 'block'",
+        "tool = 'pay_refund'; after = 'files_*'; action = 'ask'",
+        "tool = 'pay_refund'; action = 'block'",
     ]));
     let decide = |history| {
         let question = Question { history, ..call(T2, "mail_send") };
@@ -393,6 +395,9 @@ fn a_call_in_doubt_counts_only_for_a_rule_that_tightens() {
     assert_eq!(decide(History { called: &pay, ..History::default() }), Allow);
     assert_eq!(decide(History { in_doubt: &pay, ..History::default() }), Ask);
     assert_eq!(decide(History { in_doubt: &read, ..History::default() }), Block);
+    let refund = |history| policy.decide(&Question { history, ..call(T2, "pay_refund") }).action;
+    assert_eq!(refund(History { called: &read, ..History::default() }), Ask);
+    assert_eq!(refund(History { in_doubt: &read, ..History::default() }), Block);
 }
 
 #[test]

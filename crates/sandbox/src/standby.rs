@@ -145,7 +145,7 @@ impl Standby {
     fn room_for(&self, count: u32) -> Option<OwnedSemaphorePermit> {
         let acquire = || Arc::clone(&self.slots).try_acquire_many_owned(count).ok();
         acquire().or_else(|| {
-            let oldest = self.fresh.lock().extract_if(.., |_| true).next();
+            let oldest = self.fresh.lock().extract_if(.., |_| count <= STANDBY_SLOTS).next();
             drop(oldest);
             acquire()
         })

@@ -212,6 +212,27 @@ fn a_rule_on_paths_sees_the_path_that_was_reached() {
 }
 
 #[test]
+fn no_move_takes_a_file_out_of_a_rule_on_paths_or_into_it() {
+    let guard = |class, glob| {
+        format!("class = {class:?}\nwhen = [{{ effect = \"paths\", glob = {glob:?} }}]")
+    };
+    let rules = rule(&guard("write", "**/migrations/*"), "ask")
+        + &rule(&guard("read-private", "**/vault/secret"), "block");
+    let world = standard(&rules).at_tier("bot", "T2");
+    for file in ["db/migrations/7", "drafts/8", "home/vault/secret", "plain/a"] {
+        world.write(&format!("work/{file}"), "old");
+    }
+    let rename = |from, to| world.script(&[step("rename", json!({ "from": from, "to": to }))]);
+    rename("db/migrations", "db/m").refused("pending-approval");
+    rename("db", "moved").refused("pending-approval");
+    rename("drafts", "migrations").refused("pending-approval");
+    rename("home/vault", "home/v").refused("blocked");
+    rename("home/vault/secret", "open").refused("blocked");
+    rename("plain", "other").ok();
+    assert_eq!(world.read("work/other/a").as_deref(), Some("old"));
+}
+
+#[test]
 fn in_a_tainted_run_only_a_rule_with_conditions_still_allows_outward() {
     let outward = "tool = \"probe_echo\"\nclass = \"external\"";
     let listed = format!("{outward}\nwhen = [{{ arg = \"/text\", equals = \"known\" }}]");

@@ -217,6 +217,11 @@ impl Policy {
 }
 
 impl Tool {
+    /// Whether any rule that covers it has a condition on the effect.
+    pub fn has_rules_on_effects(&self) -> bool {
+        !self.index.on_effects.is_empty()
+    }
+
     fn bind(config: &Config, shape: &ToolShape) -> Result<Self> {
         let plugin = config.plugins.get(&shape.plugin).ok_or_else(|| {
             ConfigError::in_file(

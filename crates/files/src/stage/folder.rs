@@ -135,6 +135,9 @@ impl Stage {
         if self.tree.nodes[node].is_folder() {
             return Err(Errno::PERM.into());
         }
+        if self.tree.nodes[node].base.is_some() {
+            self.announce_new_name(from.mount, &from.path, &to.path)?;
+        }
         self.tree.link(node, &place)?;
         Ok(self.check_limits()?)
     }
@@ -193,6 +196,9 @@ impl Stage {
         }
         if is_folder {
             self.permit_moving_contents(node, &from, &to)?;
+        }
+        if self.tree.nodes[node].base.is_some() {
+            self.announce_new_name(from.mount, &from.path, &to.path)?;
         }
         self.tree.rename(from_place, to_place, node)?;
         Ok(self.check_limits()?)

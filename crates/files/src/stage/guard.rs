@@ -144,14 +144,15 @@ impl Stage {
         }
     }
 
-    /// Refuses to move a folder if that would change what is denied of anything in it.
+    /// Refuses to move a folder if that would change what is denied of anything in it, and tells
+    /// the observer of each such thing.
     pub(super) fn permit_moving_contents(
         &mut self,
         folder: NodeId,
         from: &Found,
         to: &Found,
     ) -> Result<()> {
-        if !self.mounts.denials_depend_on(&from.path, &to.path) {
+        if !self.observer.watches_names() && !self.mounts.denials_depend_on(&from.path, &to.path) {
             return Ok(());
         }
         let mut pending = vec![(folder, String::new())];
@@ -165,16 +166,17 @@ impl Stage {
                     // Callers answer this by moving the entries one by one.
                     return Err(Errno::XDEV.into());
                 }
-                let [old, new] = [from, to].map(|end| {
-                    let path = format!("{}{relative}", end.path);
-                    self.mounts.bar(end.mount, &path).map(|bar| (path, bar))
-                });
-                let level = |end: &Option<(String, Bar)>| end.as_ref().map(|(_, bar)| bar.level);
-                if level(&old) != level(&new)
-                    && let Some((path, bar)) = old.or(new)
+                let [old, new] = [from, to].map(|end| format!("{}{relative}", end.path));
+                let bars =
+                    [&old, &new].map(|path| Some((path, self.mounts.bar(from.mount, path)?)));
+                let [old_level, new_level] =
+                    bars.each_ref().map(|it| it.as_ref().map(|it| it.1.level));
+                if old_level != new_level
+                    && let Some((path, bar)) = bars.into_iter().flatten().next()
                 {
-                    return Err(self.deny(from.mount, &path, true, bar.reason));
+                    return Err(self.deny(from.mount, path, true, bar.reason));
                 }
+                self.announce_new_name(from.mount, &old, &new)?;
                 if kind == FileKind::Directory {
                     let inner = self.tree.lookup(folder, name.to_str().ok_or(Errno::ILSEQ)?)?;
                     pending.extend(inner.map(|inner| (inner, relative)));
@@ -184,18 +186,31 @@ impl Stage {
         Ok(())
     }
 
-    /// Tells the observer, also for each mount that lies inside the one that was used.
-    pub(super) fn announce_path(&self, mount: usize, host: &str, content: bool) -> Result<()> {
+    /// The guest paths of a host path: in the mount that was used, and in each that lies inside it.
+    fn guest_paths(&self, mount: usize, host: &str) -> impl Iterator<Item = (usize, String)> {
         let own = self.mounts.points.get(mount).filter(|own| path::within(host, &own.host));
         let depth = own.map_or(0, |own| own.host.len());
-        for (index, point) in self.mounts.points.iter().enumerate() {
-            if (index == mount || point.host.len() > depth)
-                && let Some(guest) = point.guest_path(host)
-            {
-                self.observer.reads(index, &guest, content)?;
-            }
+        let points = self.mounts.points.iter().enumerate();
+        points
+            .filter(move |(index, point)| *index == mount || point.host.len() > depth)
+            .filter_map(|(index, point)| Some((index, point.guest_path(host)?)))
+    }
+
+    pub(super) fn announce_path(&self, mount: usize, host: &str, content: bool) -> Result<()> {
+        self.guest_paths(mount, host)
+            .try_for_each(|(mount, guest)| Ok(self.observer.reads(mount, &guest, content)?))
+    }
+
+    pub(super) fn announce_new_name(&mut self, mount: usize, from: &str, to: &str) -> Result<()> {
+        if !self.observer.watches_names() {
+            return Ok(());
         }
-        Ok(())
+        // The observer keeps both paths.
+        self.tree.tracked += 1 + (from.len() + to.len()) as u64 / 256;
+        self.check_limits()?;
+        let to = crate::step::locate(&self.mounts.points, to).1;
+        self.guest_paths(mount, from)
+            .try_for_each(|(mount, from)| Ok(self.observer.renames(mount, &from, &to)?))
     }
 
     /// Tells the observer, unless the guest could only learn what it wrote itself.

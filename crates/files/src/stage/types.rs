@@ -47,6 +47,14 @@ pub trait Observer: Send + Sync {
     fn reads(&self, mount: usize, path: &str, content: bool) -> Result<(), Halt>;
     /// When a link is followed. What it leads to is announced by `reads`.
     fn follows(&self, _link: &str) {}
+    /// Whether it wants `renames`, which costs a walk of each folder that is moved.
+    fn watches_names(&self) -> bool {
+        false
+    }
+    /// Before something gets another guest path: by a move or a link, or with its folder.
+    fn renames(&self, _mount: usize, _from: &str, _to: &str) -> Result<(), Halt> {
+        Ok(())
+    }
     /// Before the guest gets the bytes.
     fn bytes_read(&self, count: u64) -> Result<(), Halt>;
 }

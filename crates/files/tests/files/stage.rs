@@ -32,13 +32,22 @@ impl Observer for Log {
         self.note(format!("{} {mount}:{path}", if content { "content" } else { "metadata" }))
     }
 
+    fn watches_names(&self) -> bool {
+        true
+    }
+
+    fn renames(&self, mount: usize, from: &str, to: &str) -> Result<(), Halt> {
+        self.note(format!("rename {mount}:{from} {to}"))
+    }
+
     fn bytes_read(&self, count: u64) -> Result<(), Halt> {
         self.note(format!("read {count}"))
     }
 }
 
 #[test]
-fn the_observer_hears_of_reads_by_their_real_path_and_not_of_what_is_only_written() {
+fn the_observer_hears_of_reads_by_their_real_path_and_of_new_names_but_not_of_what_is_only_written()
+{
     let world = World::new();
     world.put("d/a", "alpha");
     world.put("b", "beta");
@@ -49,7 +58,11 @@ fn the_observer_hears_of_reads_by_their_real_path_and_not_of_what_is_only_writte
     call.read("b").and_then(|_| call.read("link")).unwrap();
     call.stat("absent").unwrap_err();
     call.list("e").unwrap();
+    call.link("e/a", "twin").unwrap();
+    call.write("draft", "new").and_then(|()| call.rename("draft", "saved")).unwrap();
     let expected = [
+        "rename 0:/work/d/a /work/e/a",
+        "rename 0:/work/d /work/e",
         "read 2",
         "metadata 0:/work/d/a",
         "content 0:/work/d/a",
@@ -57,6 +70,7 @@ fn the_observer_hears_of_reads_by_their_real_path_and_not_of_what_is_only_writte
         "metadata 0:/work/absent",
         "metadata 0:/work/d",
         "content 0:/work/d",
+        "rename 0:/work/e/a /work/twin",
     ];
     assert_eq!(*log.events.lock(), expected);
 }

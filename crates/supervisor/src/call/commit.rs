@@ -165,7 +165,9 @@ impl Flight {
         let unmerged = checked.is_unmerged();
         let digest =
             self.approval.as_ref().map(|_| changes.digest().map(hex::encode)).transpose()?;
-        let paths: Vec<&str> = changes.paths().map(|path| path.guest.as_str()).collect();
+        let renamed = std::mem::take(&mut self.seen.lock().renamed);
+        let paths = changes.paths().map(|path| &path.guest).chain(&renamed);
+        let paths: Vec<&str> = paths.map(String::as_str).collect();
         let counted =
             changes.paths().filter(|path| self.job.terms.counts(FILES) && !path.host.is_dir());
         let need = Amounts::of(Quantity::BytesWritten, changes.bytes_written())
@@ -181,7 +183,7 @@ impl Flight {
             observed: Class::Write.into(),
             effect: Effect::Paths(&paths),
             record: belay_ledger::Effect::Files {
-                count: paths.len() as u64,
+                count: changes.paths().count() as u64,
                 paths: listed,
                 unmerged,
             },

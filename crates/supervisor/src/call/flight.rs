@@ -66,6 +66,8 @@ pub(super) struct Seen {
     /// The classes of its reads.
     pub read: Classes,
     pub files_read: HashSet<String>,
+    /// Both names of all that it moved or linked, where a rule could care.
+    pub renamed: HashSet<String>,
     pub hosts: Vec<String>,
     pub tickets: Tickets,
     /// The effect requests that were let through, by ticket, less those that never left.

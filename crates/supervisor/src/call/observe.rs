@@ -8,7 +8,7 @@ use belay_files::{DenialReason, Halt, Observer};
 use belay_ledger::{
     Amounts, Code, Denial, Limit, Mark, Quantity, Wish, money_from_units, money_to_units,
 };
-use belay_policy::{Effect, Money, Mount};
+use belay_policy::{Effect, Money, Mount, Tool};
 use belay_sandbox::{Admission, BudgetLeft, Fate, Host, Level, NotAdmitted, Request};
 
 use super::decide::Ending;
@@ -117,20 +117,36 @@ impl Flight {
     }
 }
 
+impl Watched {
+    fn mount(&self, index: usize) -> Result<&Mount, Halt> {
+        let fault = || Refusal::unavailable("of a fault in belay", "a read named no mount");
+        self.0.call.tool.plugin.profile.mounts.get(index).ok_or_else(|| self.0.halt(fault()))
+    }
+}
+
 impl Observer for Watched {
     fn reads(&self, mount: usize, path: &str, content: bool) -> Result<(), Halt> {
-        let flight = &self.0;
-        let Some(mount) = flight.call.tool.plugin.profile.mounts.get(mount) else {
-            return Err(
-                flight.halt(Refusal::unavailable("of a fault in belay", "a read named no mount"))
-            );
-        };
+        let (flight, mount) = (&self.0, self.mount(mount)?);
         let read =
             if content { flight.read_file(mount, path) } else { flight.look_at(mount, path) };
         read.map_err(|ending| flight.halt(ending))?;
         flight.on_tape(|tape, mounts| tape.reads(mounts, path, content));
         // A name or a size is private data too, though it cannot carry an instruction.
         flight.seen.lock().private |= mount.private;
+        Ok(())
+    }
+
+    fn watches_names(&self) -> bool {
+        let policy = self.0.call.loaded.policy().filter(|_| self.0.job.role().is_agent());
+        policy.and_then(|it| it.tool(&self.0.subject.tool)).is_some_and(Tool::has_rules_on_effects)
+    }
+
+    /// Under its new name a later call could read it, so this is decided as a read of the old one.
+    fn renames(&self, mount: usize, from: &str, to: &str) -> Result<(), Halt> {
+        let (flight, class) = (&self.0, self.mount(mount)?.read_class());
+        let decided = flight.decide_read(class.into(), Effect::Paths(&[from]), from);
+        decided.map_err(|ending| flight.halt(ending))?;
+        flight.seen.lock().renamed.extend([from, to].map(str::to_owned));
         Ok(())
     }
 

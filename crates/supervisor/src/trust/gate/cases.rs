@@ -59,8 +59,15 @@ fn decision(
             Step::Cost(_) => {}
         }
     }
-    let paths: Vec<&str> = did.changed.keys().map(String::as_str).collect();
-    if !paths.is_empty() {
+    let mut paths: Vec<&str> = did.changed.keys().map(String::as_str).collect();
+    if policy.tool(call.tool).is_some_and(belay_policy::Tool::has_rules_on_effects) {
+        for (mount, from, to) in &did.renamed {
+            let Some(mount) = profile.mounts.get(*mount) else { continue };
+            decide(history, mount.read_class().into(), Effect::Paths(&[from]));
+            paths.extend([from.as_str(), to]);
+        }
+    }
+    if !did.changed.is_empty() {
         decide(history, Class::Write.into(), Effect::Paths(&paths));
     } else if !has_effect {
         decisions.push(policy.decide(&Question { history, ..call }.ended(reads)));

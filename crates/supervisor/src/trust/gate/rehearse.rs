@@ -38,6 +38,8 @@ pub(super) struct Behaviour {
     pub steps: Vec<Step>,
     /// For each path that it changed, the diff.
     pub changed: BTreeMap<String, String>,
+    /// The mount and both names of all that it moved or linked.
+    pub renamed: Vec<(usize, String, String)>,
     /// Covers the bytes that a diff leaves out.
     pub changes_digest: [u8; 32],
     /// The paths that it was refused.
@@ -50,6 +52,7 @@ pub(super) struct Behaviour {
 #[derive(Default)]
 struct Notes {
     steps: Vec<Step>,
+    renamed: Vec<(usize, String, String)>,
     request_bytes: usize,
     responses: Vec<Response>,
     unanswered: bool,
@@ -85,6 +88,15 @@ impl StandIn {
 impl Observer for StandIn {
     fn reads(&self, mount: usize, path: &str, content: bool) -> Result<(), Halt> {
         self.note(Step::Read { mount, path: path.to_owned(), content })
+    }
+
+    fn watches_names(&self) -> bool {
+        true
+    }
+
+    fn renames(&self, mount: usize, from: &str, to: &str) -> Result<(), Halt> {
+        self.notes.lock().renamed.push((mount, from.to_owned(), to.to_owned()));
+        Ok(())
     }
 
     fn bytes_read(&self, _: u64) -> Result<(), Halt> {
@@ -185,11 +197,12 @@ impl Scene<'_> {
         let changes = if result.is_ok() { stage.finish() } else { Ok(Changes::default()) };
         let changes = changes.and_then(|changes| Ok((diffs(&changes)?, changes.digest()?)));
         let (changed, changes_digest) = changes.map_err(|error| error.to_string())?;
-        let Notes { steps, unanswered, .. } = std::mem::take(&mut *world.notes.lock());
+        let Notes { steps, renamed, unanswered, .. } = std::mem::take(&mut *world.notes.lock());
         Ok(Behaviour {
             outcome: result,
             steps,
             changed,
+            renamed,
             changes_digest,
             denied,
             unanswered,

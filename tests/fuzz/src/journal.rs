@@ -74,6 +74,7 @@ pub fn check(input: &str) {
         }
         states.push(world.tree());
     }
+    let was_cut_short = states.len() < input.split('|').count();
     let is_damaged = kind != "crash"
         && states.first() != states.last()
         && damage(&world, kind, number.into()).is_some();
@@ -91,7 +92,12 @@ pub fn check(input: &str) {
         .ok()
         .and_then(|plan| world.lock().rollback(plan, &origin("undo"), &mut |_, _| {}).ok());
     if report.is_some_and(|report| report.is_complete()) {
-        assert_eq!(world.tree(), states[0], "a rollback said that it was complete");
+        let [mut now, mut start] = [world.tree(), states[0].clone()];
+        // Undoing that commit may have made a file anew, which a removed link is then no name of.
+        if was_cut_short {
+            now.values_mut().chain(start.values_mut()).for_each(|entry| entry.same_as.clear());
+        }
+        assert_eq!(now, start, "a rollback said that it was complete");
     } else {
         assert!(is_damaged, "a rollback failed with nothing in its way");
         assert_nothing_is_invented(&world.tree(), &states);

@@ -76,17 +76,12 @@ impl Step {
         self.source().into_iter().chain([self.path()])
     }
 
-    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let (source, path) = match self {
-            Self::Move { from: source, to: path, .. } | Self::Link { existing: source, path } => {
-                (Some(source), path)
-            }
-            Self::Edit { path, .. }
-            | Self::Create { path, .. }
-            | Self::Remove { path, .. }
-            | Self::SetTimes { path, .. } => (None, path),
-        };
-        source.into_iter().chain([path])
+    /// The name that a move or a removal leaves free.
+    pub fn frees(&self) -> Option<&str> {
+        match self {
+            Self::Move { from: freed, .. } | Self::Remove { path: freed, .. } => Some(freed),
+            _ => None,
+        }
     }
 
     /// Whether it ties two names together, so that its path cannot be repaired on its own.

@@ -1,11 +1,11 @@
-//! Following files through the moves among some steps.
+//! Which steps bear on some paths, under whatever names their files had at the time.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{HashMap, HashSet},
     path::{Component, Path, PathBuf},
 };
 
-use super::{CommitId, select::Selected, store::Record};
+use super::store::Record;
 use crate::{
     path::{self, PathSet},
     step::{self, MountPoint, Object, Shape, Step},
@@ -13,7 +13,12 @@ use crate::{
 
 /// The host paths that a host path, a guest path or a path from the top of a mount may stand for.
 fn on_host(given: &Path, mounts: &[MountPoint]) -> Vec<String> {
-    let plain: PathBuf = given.components().filter(|part| *part != Component::CurDir).collect();
+    let mut plain = PathBuf::new();
+    for part in given.components().filter(|part| *part != Component::CurDir) {
+        if !(part == Component::ParentDir && plain.pop()) {
+            plain.push(part);
+        }
+    }
     let Some(given) = plain.to_str() else { return Vec::new() };
     let in_mount = |mount: &MountPoint| match given.starts_with('/') {
         false => Some(path::join(step::root_of(mounts, &mount.host), given)),
@@ -24,27 +29,30 @@ fn on_host(given: &Path, mounts: &[MountPoint]) -> Vec<String> {
     mounts.iter().filter(|mount| mount.writable).filter_map(in_mount).chain(as_host).collect()
 }
 
-struct Follower<'a> {
-    wanted: &'a PathSet,
+struct Follower {
+    wanted: PathSet,
     /// The other names of what is wanted, at this point in the steps.
     names: PathSet,
+    /// Where chosen steps would put something back.
+    vacated: PathSet,
 }
 
-impl Follower<'_> {
+impl Follower {
     fn covers(&self, path: &str) -> bool {
         self.wanted.covers(path) || self.names.covers(path)
     }
 
-    fn overlaps(&self, path: &str) -> bool {
-        self.wanted.overlaps(path) || self.names.overlaps(path)
-    }
-
     fn bears_on(&self, step: &Step) -> bool {
+        let overlaps = |path| {
+            self.wanted.overlaps(path)
+                || self.names.overlaps(path)
+                || self.vacated.inside(path).next().is_some()
+        };
         match step {
-            Step::Move { .. } => step.paths().any(|end| self.overlaps(end)),
-            // A file cannot come back without the folders that were removed with it.
-            Step::Remove { path, object: Object { shape: Shape::Folder, .. }, .. } => {
-                self.overlaps(path)
+            // Nothing can come back without the folders that were moved or removed with it.
+            Step::Move { .. }
+            | Step::Remove { object: Object { shape: Shape::Folder, .. }, .. } => {
+                step.paths().any(overlaps)
             }
             _ => self.covers(step.path()),
         }
@@ -69,12 +77,17 @@ impl Follower<'_> {
         bears
     }
 
-    /// Goes on over a step. What is done under a name that is to be taken back must go back first.
-    fn go_on(&mut self, step: &Step, is_chosen: bool) -> bool {
+    /// Goes on over a step. What stands in the way of undoing a chosen step is chosen too.
+    fn go_on(&mut self, step: &Step, is_chosen: bool, ends_taken: &HashMap<&str, bool>) -> bool {
         let links = matches!(step, Step::Link { existing, .. } if self.covers(existing));
         let bears = is_chosen || links || self.bears_on(step);
-        if let Step::Move { from: freed, .. } | Step::Remove { path: freed, .. } = step {
+        if let Some(freed) = step.frees() {
             self.names.take_within(freed);
+            match (bears, ends_taken.get(freed)) {
+                (true, Some(true)) => self.wanted.insert(freed),
+                (true, _) => self.vacated.insert(freed),
+                (false, _) => {}
+            }
         }
         if bears && step.source().is_some() {
             self.names.insert(step.path());
@@ -83,52 +96,38 @@ impl Follower<'_> {
     }
 }
 
-/// For each step of the records, which are oldest first, whether it bears on one of the paths.
-pub fn bearing_on(paths: &[PathBuf], records: &[&Record]) -> Vec<bool> {
+/// For each of the records, which are oldest first, the steps that bear on one of the paths.
+pub fn bearing_on(paths: &[PathBuf], records: &[&Record]) -> Vec<Vec<usize>> {
     let mut wanted = PathSet::default();
-    for (given, record) in
-        paths.iter().flat_map(|it| records.iter().map(move |record| (it, record)))
-    {
-        on_host(given, &record.mounts).iter().for_each(|host| wanted.insert(host));
+    for record in records {
+        let hosts = paths.iter().flat_map(|given| on_host(given, &record.mounts));
+        hosts.for_each(|host| wanted.insert(&host));
     }
     let steps = records.iter().flat_map(|record| &record.steps);
-    let [mut back, mut on] =
-        [(); 2].map(|()| Follower { wanted: &wanted, names: PathSet::default() });
-    let chosen: Vec<bool> = steps.clone().rev().map(|step| back.go_back(step)).collect();
-    steps.zip(chosen.into_iter().rev()).map(|(step, is_chosen)| on.go_on(step, is_chosen)).collect()
+    let mut ends_taken = HashMap::new();
+    for step in steps.clone() {
+        ends_taken.insert(step.path(), true);
+        ends_taken.extend(step.frees().map(|freed| (freed, false)));
+    }
+    let mut follower = Follower { wanted, names: PathSet::default(), vacated: PathSet::default() };
+    let mut earlier: Vec<bool> = steps.rev().map(|step| follower.go_back(step)).collect();
+    follower.names = PathSet::default();
+    let choose = |record: &&Record| {
+        let go_on = |step| follower.go_on(step, earlier.pop() == Some(true), &ends_taken);
+        with_replaced(&record.steps, &Vec::from_iter(record.steps.iter().map(go_on)))
+    };
+    records.iter().map(choose).collect()
 }
 
-/// Gives the steps that still stand the paths that their files have now, where an earlier rollback
-/// has moved those back from under them.
-pub fn through_undone_moves(commits: &mut [Selected], undone: &HashSet<(CommitId, usize)>) {
-    let mut moved_back = BTreeMap::<String, String>::new();
-    let now = |moved_back: &BTreeMap<String, String>, then: &str| {
-        let folder = path::ancestors(then).find_map(|above| moved_back.get_key_value(above));
-        folder.map_or_else(|| then.to_owned(), |(was, is)| path::rebase(then.to_owned(), was, is))
-    };
-    for commit in commits {
-        for (index, step) in commit.record.steps.iter_mut().enumerate() {
-            let freed = match &*step {
-                Step::Move { from: freed, .. } | Step::Remove { path: freed, .. } => {
-                    Some(freed.clone())
-                }
-                _ => None,
-            };
-            match (undone.contains(&(commit.row.id, index)), &*step) {
-                (true, Step::Move { from, to, .. }) => {
-                    let back = now(&moved_back, from);
-                    let inner =
-                        Vec::from_iter(moved_back.extract_if(path::inside(from), |_, _| true));
-                    let inner =
-                        inner.into_iter().map(|(was, is)| (path::rebase(was, from, to), is));
-                    moved_back.extend(inner.chain([(to.clone(), back)]));
-                }
-                (false, _) if !moved_back.is_empty() => {
-                    step.paths_mut().for_each(|path| *path = now(&moved_back, path));
-                }
-                _ => {}
-            }
-            freed.and_then(|freed| moved_back.remove(&freed));
-        }
-    }
+/// The chosen steps of a commit, and the removals of what their moves replaced.
+fn with_replaced(steps: &[Step], chosen: &[bool]) -> Vec<usize> {
+    let marked = || steps.iter().zip(chosen.iter().copied());
+    let moves =
+        marked().filter(|(step, is_chosen)| *is_chosen && matches!(step, Step::Move { .. }));
+    let targets: HashSet<&str> = moves.map(|(step, _)| step.path()).collect();
+    let is_replaced =
+        |step: &Step| matches!(step, Step::Remove { .. }) && targets.contains(step.path());
+    let kept =
+        marked().enumerate().filter(|(_, (step, is_chosen))| *is_chosen || is_replaced(step));
+    kept.map(|(index, _)| index).collect()
 }

@@ -12,6 +12,7 @@ mod repair;
 mod rollback;
 mod select;
 mod store;
+mod strays;
 mod undo;
 mod unmerged;
 mod versions;

@@ -10,9 +10,10 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommitId, CommitLock, Journal, Origin, Result, Selection, following,
+    CommitId, CommitLock, Journal, Origin, Result, Selection,
     select::Selected,
     store::{Saved, Undone},
+    strays::StepId,
     undo::{Attempt, Obstacle, Undoer},
 };
 use crate::{
@@ -128,6 +129,8 @@ struct Planner<'a> {
     /// Both ends of each move that stays. The earlier steps' paths no longer mean the same there.
     stuck: PathSet,
     undone: Vec<(CommitId, usize, &'a str, Option<NodeId>)>,
+    /// The steps that made something which is no longer where they put it.
+    missing: HashSet<StepId>,
 }
 
 impl<'a> Planner<'a> {
@@ -154,6 +157,9 @@ impl<'a> Planner<'a> {
                 if !held {
                     self.undone.push((commit, index, step.path(), node));
                     self.carry_back(step);
+                }
+                if node.is_none() && matches!(step, Step::Create { .. } | Step::Link { .. }) {
+                    self.missing.insert((commit, index));
                 }
                 for path in ends(step) {
                     let progress = self.paths.entry(path.to_owned()).or_default();
@@ -209,6 +215,15 @@ impl<'a> Planner<'a> {
         }
     }
 
+    fn report_strays(&mut self, strays: Vec<String>) {
+        for path in strays {
+            let reason = "the work made it under another name, and it was moved here since".into();
+            let progress = self.paths.entry(path).or_default();
+            progress.obstacle.get_or_insert(Outcome::Conflict { reason, saved: None });
+            progress.as_before = false;
+        }
+    }
+
     fn finish(self, pending: &Pending) -> (Vec<Undone>, Report) {
         let sequence = &pending.sequence;
         // Reversed, so that the first step of each wins.
@@ -216,9 +231,13 @@ impl<'a> Planner<'a> {
             sequence.subjects.iter().copied().zip(0..sequence.steps.len()).rev().collect();
         let by_path: HashMap<&str, usize> =
             sequence.steps.iter().map(Step::path).zip(0..sequence.steps.len()).rev().collect();
-        let undoes = self.undone.into_iter().map(|(commit, step, path, node)| {
-            let by = node.map_or_else(|| by_path.get(path), |node| by_node.get(&node)).copied();
-            Undone { commit, step, by }
+        // A step that needed nothing is looked at again next time: what made it so may be taken back.
+        let undoes = self.undone.into_iter().filter_map(|(commit, step, path, node)| {
+            let by = match node {
+                Some(node) => by_node.get(&node).copied(),
+                None => Some(*by_path.get(path)?),
+            };
+            Some(Undone { commit, step, by })
         });
         let paths = self.paths.into_iter().map(|(path, progress)| {
             let outcome = match progress.obstacle {
@@ -272,11 +291,12 @@ impl Journal {
         up_to: u64,
     ) -> std::result::Result<Plan, CommitError> {
         let control = self.0.control.read()?;
-        let mut commits = self.select(selection, up_to)?;
+        let commits = self.select(selection, up_to)?;
         let undone = self.undone_steps(&commits, control.last)?;
-        following::through_undone_moves(&mut commits, &undone);
         let other_names = self.other_names(&commits, control.last)?;
         let mut undoer = Undoer::new(&self.0.store, other_names);
+        undoer.edits_shared = (commits.iter().flat_map(|commit| &commit.record.steps))
+            .any(|step| matches!(step, Step::Edit { shared: true, .. }));
         let mut planner = Planner::default();
         let mut mounts = Vec::new();
         for commit in commits.iter().rev() {
@@ -287,7 +307,6 @@ impl Journal {
                     for path in ends(step) {
                         planner.paths.entry(path.to_owned()).or_default();
                     }
-                    planner.carry_back(step);
                 } else {
                     planner.undo(&mut undoer, commit, index, step, data.as_ref())?;
                 }
@@ -298,6 +317,8 @@ impl Journal {
                 }
             }
         }
+        let undoing = planner.undone.iter().map(|&(commit, index, ..)| (commit, index)).collect();
+        planner.report_strays(self.strays(&planner.missing, &undone, &undoing, control.last)?);
         for (path, progress) in planner.paths.iter_mut().filter(|(_, it)| !it.nodes.is_empty()) {
             progress.ends_free = matches!(undoer.tree.find(path), Ok((_, None)));
         }
@@ -308,7 +329,7 @@ impl Journal {
     }
 
     /// The steps that a rollback has undone, unless that was taken back.
-    fn undone_steps(&self, commits: &[Selected], last: u64) -> Result<HashSet<(CommitId, usize)>> {
+    fn undone_steps(&self, commits: &[Selected], last: u64) -> Result<HashSet<StepId>> {
         let oldest = commits.first().map_or(last, |commit| commit.row.id.number());
         let mut undone = HashSet::new();
         for rollback in self.0.store.rows(oldest, last, |row| row.rollback)?.iter().rev() {

@@ -72,12 +72,14 @@ impl Journal {
             }
         }
         let records: Vec<_> = loaded.iter().map(|(_, record)| record).collect();
-        let paths = Some(&selection.paths).filter(|paths| !paths.is_empty());
-        let mut bears = paths.map(|paths| following::bearing_on(paths, &records).into_iter());
-        let mut is_chosen = || bears.as_mut().is_none_or(|bears| bears.next() == Some(true));
-        let selected = loaded.into_iter().map(|(row, record)| {
-            let chosen = (0..record.steps.len()).filter(|_| is_chosen()).collect();
-            Selected { row, record, chosen }
+        let chosen = match selection.paths.as_slice() {
+            [] => records.iter().map(|record| (0..record.steps.len()).collect()).collect(),
+            paths => following::bearing_on(paths, &records),
+        };
+        let selected = (loaded.into_iter().zip(chosen)).map(|((row, record), chosen)| Selected {
+            row,
+            record,
+            chosen,
         });
         Ok(selected.filter(|commit| !commit.chosen.is_empty()).collect())
     }

@@ -58,12 +58,21 @@ pub struct Undoer<'a> {
     /// The removed files that have been put back.
     reborn: HashMap<Inode, NodeId>,
     other_names: OtherNames,
+    /// Some of the steps edited a file that had several names.
+    pub edits_shared: bool,
 }
 
 impl<'a> Undoer<'a> {
     pub fn new(store: &'a Store, other_names: OtherNames) -> Self {
         let (restored, reborn) = Default::default();
-        Self { tree: Tree::new(store.folder.clone()), restored, store, reborn, other_names }
+        Self {
+            tree: Tree::new(store.folder.clone()),
+            restored,
+            store,
+            reborn,
+            other_names,
+            edits_shared: false,
+        }
     }
 
     /// With `held`, it only finds out whether there is nothing to undo.
@@ -177,6 +186,12 @@ impl<'a> Undoer<'a> {
             {
                 return Ok(survivor);
             }
+        }
+        // A copy would keep an edit that was made through another name, and nothing would undo it.
+        if shared.is_some() && self.edits_shared {
+            return Err(Obstacle::Conflict(
+                "another name for it has been changed or deleted since",
+            ));
         }
         let new = match &object.shape {
             Shape::File(_) => New::File,

@@ -288,30 +288,50 @@ fn a_stage_behaves_as_a_real_folder_and_rollback_gives_the_starting_tree() {
     });
 }
 
+fn short_calls() -> impl Strategy<Value = Vec<Vec<Operation>>> {
+    prop::collection::vec(prop::collection::vec(operation(&[0, 3]), 0..12), 1..8)
+}
+
+fn work(world: &World, calls: &[Vec<Operation>]) {
+    for operations in calls {
+        let (mut call, mut files) = (world.call(), Vec::new());
+        operations.iter().for_each(|it| drop(on_stage(&mut call, &mut files, it)));
+        world.commit(call, "r").unwrap();
+    }
+}
+
+/// A hard link can come back as a copy, so only bytes and modes are compared.
+fn under(path: &str, tree: &Snapshot) -> Vec<(String, u32, Vec<u8>)> {
+    let entries = tree.iter().filter(|(name, _)| Path::new(name).starts_with(path));
+    entries.map(|(name, entry)| (name.clone(), entry.mode, entry.bytes.clone())).collect()
+}
+
 #[test]
 fn a_rollback_of_one_path_that_says_it_is_complete_has_restored_that_path() {
-    let calls = prop::collection::vec(prop::collection::vec(operation(&[0, 3]), 0..12), 1..8);
-    check(400, (calls, select(vec!["a", "b", "e", "d/e", "d/e/c"])), |(calls, path)| {
+    check(400, (short_calls(), select(vec!["a", "b", "e", "d/e", "d/e/c"])), |(calls, path)| {
         let world = World::quick();
         populate(&world);
         let start = world.tree();
-        for operations in calls {
-            let (mut call, mut files) = (world.call(), Vec::new());
-            operations.iter().for_each(|it| drop(on_stage(&mut call, &mut files, it)));
-            world.commit(call, "r").unwrap();
-        }
-        // A hard link can come back as a copy, so only bytes and modes are compared.
-        let under = |path: &str, tree: Snapshot| {
-            let entries = tree.into_iter().filter(|(name, _)| Path::new(name).starts_with(path));
-            Vec::from_iter(entries.map(|(name, entry)| (name, entry.mode, entry.bytes)))
-        };
+        work(&world, &calls);
         let report = world.roll_back(&Selection { paths: vec![path.into()], ..run("r") }, "undo");
-        if report.is_complete() {
-            assert!(under(path, world.tree()) == under(path, start.clone()), "{report:?}");
-        }
+        let is_restored = |path| under(path, &world.tree()) == under(path, &start);
+        assert!(is_restored(path) || !report.is_complete(), "{report:?}");
         let rest = world.roll_back(&run("r"), "rest");
-        if rest.is_complete() {
-            assert!(under("", world.tree()) == under("", start), "{report:?} {rest:?}");
+        assert!(is_restored("") || !rest.is_complete(), "{report:?} {rest:?}");
+    });
+}
+
+#[test]
+fn a_run_that_works_on_after_a_rollback_can_be_rolled_back_again() {
+    check(200, [short_calls(), short_calls()], |stretches| {
+        let world = World::quick();
+        populate(&world);
+        let start = world.tree();
+        for calls in stretches {
+            work(&world, &calls);
+            let report = world.roll_back(&run("r"), "undo");
+            assert!(report.is_complete(), "{report:?}");
+            assert_eq!(world.tree(), start, "{report:?}");
         }
     });
 }

@@ -120,9 +120,92 @@ fn a_conflict_in_a_folder_that_was_moved_back_is_found_again_under_its_old_path(
         let report = world.roll_back(&run("r"), as_run);
         assert!(statuses(&world, &report).contains(&"src/new conflict".to_owned()), "{report:?}");
     }
-    world.put("src/new", "agent");
-    assert!(world.roll_back(&run("r"), "last").is_complete());
-    assert_eq!(Vec::from_iter(world.tree().into_keys()), ["src", "src/a"]);
+    assert_eq!(world.get("src/new"), "person");
+}
+
+#[test]
+fn what_the_work_made_is_a_conflict_where_a_later_move_has_taken_it() {
+    let world = World::quick();
+    world.put("d/old", "0");
+    world.act("r", |call| ["d/new", "f", "gone"].iter().try_for_each(|it| call.write(it, "1")));
+    for (from, to) in [("d", "e"), ("f", "g"), ("gone", "deleted")] {
+        world.act("other", |call| call.rename(from, to));
+    }
+    fs::remove_file(world.work.join("deleted")).unwrap();
+    let mut conflicts = statuses(&world, &world.roll_back(&run("r"), "undo"));
+    conflicts.retain(|status| status.ends_with("conflict"));
+    assert_eq!(conflicts, ["e/new conflict", "g conflict"]);
+    world.roll_back(&run("other"), "theirs");
+    assert!(world.roll_back(&run("r"), "again").is_complete());
+    assert_eq!(Vec::from_iter(world.tree().into_keys()), ["d", "d/old"]);
+}
+
+#[test]
+fn a_removed_link_does_not_come_back_with_an_edit_made_through_another_name() {
+    let world = World::quick();
+    world.put("one", "old");
+    world.hard_link("one", "two");
+    world.act("r", |call| call.write("one", "agent"));
+    world.act("r", |call| call.unlink("two"));
+    world.act("other", |call| call.append("one", " and more"));
+    let report = world.roll_back(&run("r"), "undo");
+    assert_eq!(statuses(&world, &report), ["one conflict", "two conflict"]);
+}
+
+#[test]
+fn what_needed_nothing_is_rolled_back_once_another_run_s_rollback_has_brought_it_back() {
+    let world = World::quick();
+    world.act("r", |call| call.write("a", "1").and_then(|()| call.write("b", "1")));
+    world.act("other", |call| call.unlink("a"));
+    for name in ["r", "other", "r"] {
+        assert!(world.roll_back(&run(name), "undo").is_complete());
+    }
+    assert!(world.tree().is_empty());
+}
+
+#[test]
+fn work_under_a_name_that_a_rollback_has_freed_is_rolled_back_under_that_name() {
+    let world = World::quick();
+    world.put("a/x", "same");
+    let before = world.tree();
+    world.act("r", |call| call.rename("a", "b"));
+    world.roll_back(&run("r"), "undo");
+    world.act("r", |call| call.mkdir("b").and_then(|()| call.write("b/x", "same")));
+    let report = world.roll_back(&run("r"), "again");
+    assert_eq!(statuses(&world, &report), ["a already-restored", "b removed", "b/x removed"]);
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
+fn a_path_takes_back_what_its_move_replaced_and_what_stands_in_its_way() {
+    type Work = fn(&mut Call) -> Result<(), FsError>;
+    let cases: [(&str, [Work; 2]); 4] = [
+        ("d/../d/x", [|call| call.rename("d/x", "b"), |_| Ok(())]),
+        ("b.1", [|call| call.rename("b", "b.1"), |call| call.write("b", "new")]),
+        ("x", [|call| call.rename("d/x", "x"), |call| call.rmdir("d")]),
+        (
+            "d/x",
+            [
+                |call| call.rename("d", "old"),
+                |call| {
+                    call.mkdir("d")
+                        .and_then(|()| call.write("d/x", "new"))
+                        .and_then(|()| call.write("d/n", "new"))
+                },
+            ],
+        ),
+    ];
+    for (path, calls) in cases {
+        let world = World::quick();
+        world.put("d/x", "x");
+        world.put("b", "b");
+        let before = world.tree();
+        for work in calls {
+            world.act("r", work);
+        }
+        roll_back_path(&world, path);
+        assert_eq!(world.tree(), before, "{path}");
+    }
 }
 
 #[test]

@@ -1,0 +1,63 @@
+//! Finding what some work made, where a move that the rollback leaves standing has taken it away.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{CommitId, Journal, Result};
+use crate::{JournalError, host::Host, path, step::Step};
+
+/// A commit, and the place of a step in it.
+pub type StepId = (CommitId, usize);
+
+struct Made {
+    was_moved: bool,
+    /// It was removed, by a step that is being undone.
+    comes_back: bool,
+}
+
+impl Journal {
+    /// The names under which things that the steps `missing` made live on.
+    pub(super) fn strays(
+        &self,
+        missing: &HashSet<StepId>,
+        undone: &HashSet<StepId>,
+        undoing: &HashSet<StepId>,
+        last: u64,
+    ) -> Result<Vec<String>> {
+        let oldest = missing.iter().map(|(commit, _)| commit.number() - 1).min().unwrap_or(last);
+        let mut live = BTreeMap::<String, Made>::new();
+        for row in self.0.store.rows(oldest, last, |_| true)? {
+            let steps = match self.0.store.record(row.id) {
+                // It may be another run's, and must not hold up this rollback.
+                Err(JournalError::Damaged(_)) => continue,
+                record => record?.steps,
+            };
+            for (id, step) in (0..).map(|index| (row.id, index)).zip(steps) {
+                match step {
+                    Step::Move { from, to, .. } => {
+                        let inside =
+                            Vec::from_iter(live.extract_if(path::inside(&from), |_, _| true));
+                        for (name, made) in inside.into_iter().chain(live.remove_entry(&from)) {
+                            let made = Made { was_moved: true, ..made };
+                            live.insert(path::rebase(name, &from, &to), made);
+                        }
+                    }
+                    Step::Remove { path, .. } if undoing.contains(&id) => {
+                        live.entry(path).and_modify(|made| made.comes_back = true);
+                    }
+                    Step::Remove { path, .. } if !undone.contains(&id) => drop(live.remove(&path)),
+                    Step::Create { path, .. } | Step::Link { path, .. }
+                        if missing.contains(&id) =>
+                    {
+                        live.insert(path, Made { was_moved: false, comes_back: false });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let mut host = Host::default();
+        live.retain(|name, made| {
+            made.was_moved && (made.comes_back || !matches!(host.find(name), Ok(None)))
+        });
+        Ok(live.into_keys().collect())
+    }
+}

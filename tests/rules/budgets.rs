@@ -124,6 +124,7 @@ fn a_scope_of_files_counts_each_once_whether_read_or_written() {
     world.write("work/c", "");
     world.script(&[read("a"), write("b", "x")]).ok();
     world.script(&[read("./b"), write("a", "x")]).ok();
+    world.script(&[step("make-folder", "folder")]).ok();
     world.script(&[read("c")]).refused("over-budget");
     world.script(&[write("d", "x")]).refused("over-budget");
 }

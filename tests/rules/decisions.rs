@@ -224,10 +224,13 @@ fn no_move_takes_a_file_out_of_a_rule_on_paths_or_into_it() {
     }
     let rename = |from, to| world.script(&[step("rename", json!({ "from": from, "to": to }))]);
     rename("db/migrations", "db/m").refused("pending-approval");
-    rename("db", "moved").refused("pending-approval");
     rename("drafts", "migrations").refused("pending-approval");
     rename("home/vault", "home/v").refused("blocked");
     rename("home/vault/secret", "open").refused("blocked");
+    let held = rename("db", "moved").refused("pending-approval");
+    world.write("work/db/migrations/unseen", "new");
+    world.run(["approve", held["approval"].as_str().unwrap(), "--yes"]).ok();
+    rename("db", "moved").refused("pending-approval");
     rename("plain", "other").ok();
     assert_eq!(world.read("work/other/a").as_deref(), Some("old"));
 }

@@ -1,16 +1,21 @@
 //! What a finished stage would do to the host's files.
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    CommitError, Diff, Mounts, diff,
+    CommitError, Diff, FileKind, Mounts, diff,
     image::Readable,
     journal::{Epoch, Versions},
-    step::{self, MountPoint, Step},
+    step::{self, MountPoint, Shape, Step},
     tree::{Gathered, Sequence, Tree},
 };
 
@@ -168,6 +173,22 @@ impl Changes {
 
     pub fn paths(&self) -> impl Iterator<Item = &ChangedPath> {
         self.paths.iter()
+    }
+
+    /// The paths that are not folders.
+    pub fn files(&self) -> impl Iterator<Item = &ChangedPath> {
+        let steps = self.pending.iter().flat_map(|pending| &pending.sequence.steps);
+        let is_on_folder = |step: &Step| match step {
+            Step::Create { object, .. } | Step::Remove { object, .. } => {
+                matches!(object.shape, Shape::Folder)
+            }
+            Step::Move { print, .. } => print.kind == FileKind::Directory,
+            Step::SetTimes { path, .. } => Path::new(path).is_dir(),
+            Step::Edit { .. } | Step::Link { .. } => false,
+        };
+        let files: HashSet<&Path> =
+            steps.filter(|step| !is_on_folder(step)).flat_map(Step::paths).map(Path::new).collect();
+        self.paths().filter(move |path| files.contains(&*path.host))
     }
 
     /// A SHA-256 of the paths, and of what they hold before and after. It takes in no times, so an

@@ -129,7 +129,7 @@ impl Stage {
         let place = self.vacancy(&to)?;
         self.permit_kind(&from, node, true)?;
         self.permit_other_names(from.mount, node, true)?;
-        if from.mount != to.mount {
+        if !self.share_mounts(&from, &to) {
             return Err(Errno::XDEV.into());
         }
         if self.tree.nodes[node].is_folder() {
@@ -174,7 +174,7 @@ impl Stage {
         let to = self.resolve(new_dir, new_path, Last::Name, true)?;
         self.permit_replacing(&from)?;
         self.permit_replacing(&to)?;
-        if from.mount != to.mount {
+        if !self.share_mounts(&from, &to) {
             return Err(Errno::XDEV.into());
         }
         let (from_place, to_place) =

@@ -196,6 +196,13 @@ impl Stage {
             .filter_map(|(index, point)| Some((index, point.guest_path(host)?)))
     }
 
+    /// A mount inside another can have its own trust and privacy, which no move may shed.
+    pub(super) fn share_mounts(&self, one: &Found, other: &Found) -> bool {
+        let [first, second] =
+            [one, other].map(|it| self.guest_paths(it.mount, &it.path).map(|(mount, _)| mount));
+        one.mount == other.mount && first.eq(second)
+    }
+
     pub(super) fn announce_path(&self, mount: usize, host: &str, content: bool) -> Result<()> {
         self.guest_paths(mount, host)
             .try_for_each(|(mount, guest)| Ok(self.observer.reads(mount, &guest, content)?))

@@ -399,6 +399,8 @@ fn overlapping_mounts_share_one_view_and_each_other_s_denials() {
     let outer_root = call.root;
     assert_unwritable(&mut call, "vendor/lib");
     assert_eq!(errno(call.rename("up", "down")), Errno::BUSY);
+    assert_eq!(errno(call.rename("up/out/a", "a")), Errno::XDEV);
+    assert_eq!(errno(call.link("up/out/a", "a")), Errno::XDEV);
     call.append("up/out/a", " outer").unwrap();
     call.root = call.stage.preopens()[1].0;
     call.append("a", " inner").unwrap();

@@ -186,7 +186,7 @@ fn a_call_cannot_change_a_reviewed_and_a_plain_folder_together() {
     world.mount(&[spec(&world.work, "/work"), inner], &[]);
     let both: [crate::support::Edit; 2] = [
         |call| call.write("inner/a", "agent").and_then(|()| call.write("plain", "agent")),
-        |call| call.rename("inner/a", "plain"),
+        |call| call.unlink("inner/a").and_then(|()| call.write("plain", "original")),
     ];
     for work in both {
         let mut call = world.call_in("r");

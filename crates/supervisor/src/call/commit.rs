@@ -163,13 +163,19 @@ impl Flight {
     fn commit(&self, mut lock: CommitLock, changes: &Changes) -> Result<(), Uncommitted> {
         let checked = lock.check(changes)?;
         let unmerged = checked.is_unmerged();
-        let digest =
-            self.approval.as_ref().map(|_| changes.digest().map(hex::encode)).transpose()?;
         let renamed = std::mem::take(&mut self.seen.lock().renamed);
+        // An approved move must carry no file that came into its folder afterwards.
+        let take_digest = || {
+            let own = hex::encode(changes.digest()?);
+            Ok::<_, CommitError>(match renamed.is_empty() {
+                true => own,
+                false => belay_ledger::digest(renamed.iter().chain([&own])),
+            })
+        };
+        let digest = self.approval.as_ref().map(|_| take_digest()).transpose()?;
         let paths = changes.paths().map(|path| &path.guest).chain(&renamed);
         let paths: Vec<&str> = paths.map(String::as_str).collect();
-        let counted =
-            changes.paths().filter(|path| self.job.terms.counts(FILES) && !path.host.is_dir());
+        let counted = self.job.terms.counts(FILES).then(|| changes.files()).into_iter().flatten();
         let need = Amounts::of(Quantity::BytesWritten, changes.bytes_written())
             .with(Quantity::FilesChanged, changes.files_changed().max(1))
             .with(Quantity::FilesDeleted, changes.deleted())
@@ -206,8 +212,7 @@ impl Flight {
             Ok(permit) => permit,
             Err(ending) => {
                 drop(lock);
-                let shown =
-                    || Ok((Shown::Files { diff: changes.diff()? }, hex::encode(changes.digest()?)));
+                let shown = || Ok((Shown::Files { diff: changes.diff()? }, take_digest()?));
                 return Err(ending.showing(|| shown().map_err(|error| refusal(&error))).into());
             }
         };

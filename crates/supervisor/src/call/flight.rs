@@ -1,6 +1,6 @@
 //! A call in flight: what it has been seen to do, and what it has drawn from its budgets.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use belay_files::Halt;
@@ -67,7 +67,7 @@ pub(super) struct Seen {
     pub read: Classes,
     pub files_read: HashSet<String>,
     /// Both names of all that it moved or linked, where a rule could care.
-    pub renamed: HashSet<String>,
+    pub renamed: BTreeSet<String>,
     pub hosts: Vec<String>,
     pub tickets: Tickets,
     /// The effect requests that were let through, by ticket, less those that never left.

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::store::Record;
+use super::{select::Selected, strays::StepId};
 use crate::{
     path::{self, PathSet},
     step::{self, MountPoint, Object, Shape, Step},
@@ -29,6 +29,10 @@ fn on_host(given: &Path, mounts: &[MountPoint]) -> Vec<String> {
     mounts.iter().filter(|mount| mount.writable).filter_map(in_mount).chain(as_host).collect()
 }
 
+fn removes_folder(step: &Step) -> bool {
+    matches!(step, Step::Remove { object: Object { shape: Shape::Folder, .. }, .. })
+}
+
 struct Follower {
     wanted: PathSet,
     /// The other names of what is wanted, at this point in the steps.
@@ -48,13 +52,10 @@ impl Follower {
                 || self.names.overlaps(path)
                 || self.vacated.inside(path).next().is_some()
         };
-        match step {
-            // Nothing can come back without the folders that were moved or removed with it.
-            Step::Move { .. }
-            | Step::Remove { object: Object { shape: Shape::Folder, .. }, .. } => {
-                step.paths().any(overlaps)
-            }
-            _ => self.covers(step.path()),
+        // Nothing can come back without the folders that were moved or removed with it.
+        match matches!(step, Step::Move { .. }) || removes_folder(step) {
+            true => step.paths().any(overlaps),
+            false => self.covers(step.path()),
         }
     }
 
@@ -84,7 +85,7 @@ impl Follower {
         if let Some(freed) = step.frees() {
             self.names.take_within(freed);
             match (bears, ends_taken.get(freed)) {
-                (true, Some(true)) => self.wanted.insert(freed),
+                (true, Some(true)) if !removes_folder(step) => self.wanted.insert(freed),
                 (true, _) => self.vacated.insert(freed),
                 (false, _) => {}
             }
@@ -96,27 +97,37 @@ impl Follower {
     }
 }
 
-/// For each of the records, which are oldest first, the steps that bear on one of the paths.
-pub fn bearing_on(paths: &[PathBuf], records: &[&Record]) -> Vec<Vec<usize>> {
-    let mut wanted = PathSet::default();
-    for record in records {
-        let hosts = paths.iter().flat_map(|given| on_host(given, &record.mounts));
-        hosts.for_each(|host| wanted.insert(&host));
+/// Keeps the steps that bear on one of the paths, if any are given. Names are not followed through
+/// the steps that are `undone`.
+pub fn narrow(commits: &mut Vec<Selected>, paths: &[PathBuf], undone: &HashSet<StepId>) {
+    if paths.is_empty() {
+        return;
     }
-    let steps = records.iter().flat_map(|record| &record.steps);
-    let mut ends_taken = HashMap::new();
-    for step in steps.clone() {
+    let (mut wanted, mut ends_taken, mut steps) = (PathSet::default(), HashMap::new(), Vec::new());
+    for commit in commits.iter() {
+        let hosts = paths.iter().flat_map(|given| on_host(given, &commit.record.mounts));
+        hosts.for_each(|host| wanted.insert(&host));
+        let stands = |index| !undone.contains(&(commit.row.id, index));
+        steps.extend(commit.steps().map(|(index, step)| (step, stands(index))));
+    }
+    for (step, _) in steps.iter().filter(|(_, stands)| *stands) {
         ends_taken.insert(step.path(), true);
         ends_taken.extend(step.frees().map(|freed| (freed, false)));
     }
     let mut follower = Follower { wanted, names: PathSet::default(), vacated: PathSet::default() };
-    let mut earlier: Vec<bool> = steps.rev().map(|step| follower.go_back(step)).collect();
+    let mut chosen = vec![false; steps.len()];
+    for (&(step, stands), is_chosen) in steps.iter().zip(&mut chosen).rev() {
+        *is_chosen = if stands { follower.go_back(step) } else { follower.bears_on(step) };
+    }
     follower.names = PathSet::default();
-    let choose = |record: &&Record| {
-        let go_on = |step| follower.go_on(step, earlier.pop() == Some(true), &ends_taken);
-        with_replaced(&record.steps, &Vec::from_iter(record.steps.iter().map(go_on)))
-    };
-    records.iter().map(choose).collect()
+    for ((step, _), is_chosen) in steps.iter().zip(&mut chosen).filter(|((_, stands), _)| *stands) {
+        *is_chosen = follower.go_on(step, *is_chosen, &ends_taken);
+    }
+    let mut chosen = chosen.into_iter();
+    for Selected { record, chosen: kept, .. } in commits.iter_mut() {
+        *kept = with_replaced(&record.steps, &Vec::from_iter(chosen.by_ref().take(kept.len())));
+    }
+    commits.retain(|commit| !commit.chosen.is_empty());
 }
 
 /// The chosen steps of a commit, and the removals of what their moves replaced.

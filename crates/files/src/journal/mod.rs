@@ -7,6 +7,7 @@ mod following;
 mod gc;
 mod machine;
 mod other_names;
+mod planner;
 mod recover;
 mod repair;
 mod rollback;

@@ -1,30 +1,24 @@
 //! Rolling back: the selected steps are undone on an overlay, newest first, and the result is committed.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    io::Write,
-    path::PathBuf,
-};
+use std::{collections::HashSet, io::Write, path::PathBuf};
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommitId, CommitLock, Journal, Origin, Result, Selection,
+    CommitId, CommitLock, Journal, Origin, Result, Selection, following,
+    planner::{Planner, saved_image},
     select::Selected,
-    store::{Saved, Undone},
+    store::Undone,
     strays::StepId,
-    undo::{Attempt, Obstacle, Undoer},
+    undo::Undoer,
 };
 use crate::{
     CommitError, JournalError,
     changes::Pending,
     error::At,
     host::Host,
-    image::{Image, Readable, blocks, window, zeros},
-    path::{self, PathSet},
-    step::{Object, Shape, Step},
-    tree::NodeId,
+    image::{Readable, blocks, window, zeros},
 };
 
 /// How often a plan is made afresh when files change under it.
@@ -109,163 +103,6 @@ impl Plan {
     }
 }
 
-/// What has been made of one path so far.
-#[derive(Default)]
-struct Progress {
-    /// Once there is one, no earlier step may change the path.
-    obstacle: Option<Outcome>,
-    /// In spite of the obstacle, it is as it was before the earliest step so far.
-    as_before: bool,
-    /// Once every step is undone, nothing has this name.
-    ends_free: bool,
-    /// What was changed to restore it.
-    nodes: Vec<NodeId>,
-}
-
-#[derive(Default)]
-struct Planner<'a> {
-    /// Under the names that they have once the steps so far are undone.
-    paths: BTreeMap<String, Progress>,
-    /// Both ends of each move that stays. The earlier steps' paths no longer mean the same there.
-    stuck: PathSet,
-    undone: Vec<(CommitId, usize, &'a str, Option<NodeId>)>,
-    /// The steps that made something which is no longer where they put it.
-    missing: HashSet<StepId>,
-}
-
-impl<'a> Planner<'a> {
-    fn undo(
-        &mut self,
-        undoer: &mut Undoer,
-        selected: &Selected,
-        index: usize,
-        step: &'a Step,
-        data: Option<&Saved>,
-    ) -> Result<()> {
-        let (commit, successions) = (selected.row.id, &selected.record.successions);
-        let succession = successions.binary_search_by_key(&index, |succession| succession.step);
-        let succession = succession.ok().and_then(|found| successions.get(found));
-        let held =
-            ends(step).any(|path| self.paths.get(path).is_some_and(|path| path.obstacle.is_some()));
-        let attempt: Attempt = if step.paths().any(|path| self.stuck.covers(path)) {
-            Err(Obstacle::Conflict("it was moved later, and could not be moved back"))
-        } else {
-            undoer.undo(step, data, succession, held)
-        };
-        let obstacle = match attempt {
-            Ok(node) => {
-                if !held {
-                    self.undone.push((commit, index, step.path(), node));
-                    self.carry_back(step);
-                }
-                if node.is_none() && matches!(step, Step::Create { .. } | Step::Link { .. }) {
-                    self.missing.insert((commit, index));
-                }
-                for path in ends(step) {
-                    let progress = self.paths.entry(path.to_owned()).or_default();
-                    progress.nodes.extend(node);
-                    progress.as_before |= !matches!(step, Step::SetTimes { .. });
-                }
-                return Ok(());
-            }
-            Err(Obstacle::Fatal(error)) => return Err(error).at(step.path()),
-            Err(Obstacle::Impossible(reason)) => Outcome::Impossible { reason },
-            Err(Obstacle::Conflict(reason)) => {
-                Outcome::Conflict { reason: reason.to_owned(), saved: None }
-            }
-        };
-        for path in ends(step) {
-            if matches!(step, Step::Move { .. }) {
-                self.stuck.insert(path);
-            }
-            let progress = self.paths.entry(path.to_owned()).or_default();
-            progress.as_before = false;
-            if let Outcome::Conflict { saved, .. } =
-                progress.obstacle.get_or_insert_with(|| obstacle.clone())
-            {
-                match step {
-                    Step::Edit { .. } | Step::Remove { .. } => {
-                        *saved = saved_image(step).map(|image| SavedCopy {
-                            commit,
-                            step: index,
-                            whole: image.is_whole(),
-                        })
-                    }
-                    // Before this, there was no file.
-                    Step::Create { .. } | Step::Link { .. } => *saved = None,
-                    Step::Move { .. } | Step::SetTimes { .. } => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// What lies in a folder that moves back is known by its old path from here on.
-    fn carry_back(&mut self, step: &Step) {
-        let Step::Move { from, to, .. } = step else { return };
-        let carried: Vec<_> = self.paths.extract_if(path::inside(to), |_, _| true).collect();
-        for (path, mut carried) in carried {
-            let progress = self.paths.entry(path::rebase(path, to, from)).or_default();
-            carried.nodes.append(&mut progress.nodes);
-            if carried.obstacle.is_none() && progress.obstacle.is_some() {
-                progress.nodes = carried.nodes;
-            } else {
-                *progress = carried;
-            }
-        }
-    }
-
-    fn report_strays(&mut self, strays: Vec<String>) {
-        for path in strays {
-            let reason = "the work made it under another name, and it was moved here since".into();
-            let progress = self.paths.entry(path).or_default();
-            progress.obstacle.get_or_insert(Outcome::Conflict { reason, saved: None });
-            progress.as_before = false;
-        }
-    }
-
-    fn finish(self, pending: &Pending) -> (Vec<Undone>, Report) {
-        let sequence = &pending.sequence;
-        // Reversed, so that the first step of each wins.
-        let by_node: HashMap<NodeId, usize> =
-            sequence.subjects.iter().copied().zip(0..sequence.steps.len()).rev().collect();
-        let by_path: HashMap<&str, usize> =
-            sequence.steps.iter().map(Step::path).zip(0..sequence.steps.len()).rev().collect();
-        // A step that needed nothing is looked at again next time: what made it so may be taken back.
-        let undoes = self.undone.into_iter().filter_map(|(commit, step, path, node)| {
-            let by = match node {
-                Some(node) => by_node.get(&node).copied(),
-                None => Some(*by_path.get(path)?),
-            };
-            Some(Undone { commit, step, by })
-        });
-        let paths = self.paths.into_iter().map(|(path, progress)| {
-            let outcome = match progress.obstacle {
-                Some(obstacle) if !progress.as_before => obstacle,
-                _ if progress.nodes.iter().any(|node| by_node.contains_key(node)) => {
-                    if progress.ends_free { Outcome::Removed } else { Outcome::Restored }
-                }
-                _ => Outcome::AlreadyRestored,
-            };
-            PathOutcome { path: path.into(), outcome }
-        });
-        (undoes.collect(), Report { commit: None, paths: paths.collect() })
-    }
-}
-
-/// The paths that a step changed.
-fn ends(step: &Step) -> impl Iterator<Item = &str> {
-    step.paths().skip(usize::from(matches!(step, Step::Link { .. })))
-}
-
-fn saved_image(step: &Step) -> Option<&Image> {
-    match step {
-        Step::Edit { before: image, .. }
-        | Step::Remove { object: Object { shape: Shape::File(image), .. }, .. } => Some(image),
-        _ => None,
-    }
-}
-
 impl Journal {
     /// Works out a rollback without changing anything: the dry run.
     pub fn plan_rollback(&self, selection: &Selection) -> Result<Plan> {
@@ -291,12 +128,15 @@ impl Journal {
         up_to: u64,
     ) -> std::result::Result<Plan, CommitError> {
         let control = self.0.control.read()?;
-        let commits = self.select(selection, up_to)?;
+        let mut commits = self.select_whole(selection, up_to)?;
         let undone = self.undone_steps(&commits, control.last)?;
+        following::narrow(&mut commits, &selection.paths, &undone);
         let other_names = self.other_names(&commits, control.last)?;
         let mut undoer = Undoer::new(&self.0.store, other_names);
-        undoer.edits_shared = (commits.iter().flat_map(|commit| &commit.record.steps))
-            .any(|step| matches!(step, Step::Edit { shared: true, .. }));
+        commits
+            .iter()
+            .flat_map(|commit| &commit.record.steps)
+            .for_each(|step| undoer.foresee(step));
         let mut planner = Planner::default();
         let mut mounts = Vec::new();
         for commit in commits.iter().rev() {
@@ -304,9 +144,7 @@ impl Journal {
             let data = self.0.store.verified_data(id, &commit.record)?;
             for (index, step) in commit.steps().rev() {
                 if undone.contains(&(id, index)) {
-                    for path in ends(step) {
-                        planner.paths.entry(path.to_owned()).or_default();
-                    }
+                    planner.pass(step);
                 } else {
                     planner.undo(&mut undoer, commit, index, step, data.as_ref())?;
                 }
@@ -317,11 +155,7 @@ impl Journal {
                 }
             }
         }
-        let undoing = planner.undone.iter().map(|&(commit, index, ..)| (commit, index)).collect();
-        planner.report_strays(self.strays(&planner.missing, &undone, &undoing, control.last)?);
-        for (path, progress) in planner.paths.iter_mut().filter(|(_, it)| !it.nodes.is_empty()) {
-            progress.ends_free = matches!(undoer.tree.find(path), Ok((_, None)));
-        }
+        planner.conclude(self, &mut undoer.tree, &undone, control.last)?;
         let pending = Pending::new(Box::new(undoer.tree), mounts, self.epoch_of(&control))?;
         let pending = Pending { restored: undoer.restored, ..pending };
         let (undoes, report) = planner.finish(&pending);

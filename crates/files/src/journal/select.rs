@@ -48,7 +48,7 @@ pub struct CommitInfo {
 pub(super) struct Selected {
     pub row: Row,
     pub record: Record,
-    chosen: Vec<usize>,
+    pub chosen: Vec<usize>,
 }
 
 impl Selected {
@@ -59,29 +59,25 @@ impl Selected {
 }
 
 impl Journal {
-    /// The selected commits up to an id, oldest first.
-    pub(super) fn select(&self, selection: &Selection, up_to: u64) -> Result<Vec<Selected>> {
+    /// The selected commits up to an id, oldest first, with all their steps whatever their paths.
+    pub(super) fn select_whole(&self, selection: &Selection, up_to: u64) -> Result<Vec<Selected>> {
         let runs = selection.runs.iter().collect();
         let rows = self.0.store.rows(0, up_to, |row| selection.takes(row, &runs))?;
         let ids: HashSet<CommitId> = rows.iter().map(|row| row.id).collect();
-        let mut loaded = Vec::new();
+        let mut selected = Vec::new();
         for row in rows {
             let record = self.0.store.record(row.id)?;
             if !record.undoes.iter().any(|undone| ids.contains(&undone.commit)) {
-                loaded.push((row, record));
+                selected.push(Selected { row, chosen: (0..record.steps.len()).collect(), record });
             }
         }
-        let records: Vec<_> = loaded.iter().map(|(_, record)| record).collect();
-        let chosen = match selection.paths.as_slice() {
-            [] => records.iter().map(|record| (0..record.steps.len()).collect()).collect(),
-            paths => following::bearing_on(paths, &records),
-        };
-        let selected = (loaded.into_iter().zip(chosen)).map(|((row, record), chosen)| Selected {
-            row,
-            record,
-            chosen,
-        });
-        Ok(selected.filter(|commit| !commit.chosen.is_empty()).collect())
+        Ok(selected)
+    }
+
+    fn select(&self, selection: &Selection) -> Result<Vec<Selected>> {
+        let mut commits = self.select_whole(selection, self.settled()?.last)?;
+        following::narrow(&mut commits, &selection.paths, &HashSet::new());
+        Ok(commits)
     }
 
     /// Oldest first.
@@ -92,12 +88,12 @@ impl Journal {
             origin: commit.row.origin,
             rollback: commit.row.rollback,
         };
-        Ok(self.select(selection, self.settled()?.last)?.into_iter().map(describe).collect())
+        Ok(self.select(selection)?.into_iter().map(describe).collect())
     }
 
     /// The net change that the selected commits made, whether or not it has been rolled back.
     pub fn diff(&self, selection: &Selection) -> Result<Diff> {
-        let selected = self.select(selection, self.settled()?.last)?;
+        let selected = self.select(selection)?;
         let sources = selected.iter().map(|commit| diff::Source {
             mounts: &commit.record.mounts,
             steps: commit.steps().map(|(_, step)| step).collect(),

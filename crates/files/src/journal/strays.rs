@@ -8,23 +8,33 @@ use crate::{JournalError, host::Host, path, step::Step};
 /// A commit, and the place of a step in it.
 pub type StepId = (CommitId, usize);
 
+/// What became of things that are no longer where they were made.
+pub struct Strays {
+    /// The names under which some live on.
+    pub living: Vec<String>,
+    /// The steps that made what a later commit moved or removed.
+    pub displaced: HashSet<StepId>,
+}
+
 struct Made {
+    by: StepId,
     was_moved: bool,
     /// It was removed, by a step that is being undone.
     comes_back: bool,
 }
 
 impl Journal {
-    /// The names under which things that the steps `missing` made live on.
+    /// Follows what the steps `missing` made through all later commits.
     pub(super) fn strays(
         &self,
         missing: &HashSet<StepId>,
         undone: &HashSet<StepId>,
         undoing: &HashSet<StepId>,
         last: u64,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Strays> {
         let oldest = missing.iter().map(|(commit, _)| commit.number() - 1).min().unwrap_or(last);
         let mut live = BTreeMap::<String, Made>::new();
+        let mut displaced = HashSet::new();
         for row in self.0.store.rows(oldest, last, |_| true)? {
             let steps = match self.0.store.record(row.id) {
                 // It may be another run's, and must not hold up this rollback.
@@ -37,6 +47,7 @@ impl Journal {
                         let inside =
                             Vec::from_iter(live.extract_if(path::inside(&from), |_, _| true));
                         for (name, made) in inside.into_iter().chain(live.remove_entry(&from)) {
+                            displaced.insert(made.by);
                             let made = Made { was_moved: true, ..made };
                             live.insert(path::rebase(name, &from, &to), made);
                         }
@@ -44,11 +55,13 @@ impl Journal {
                     Step::Remove { path, .. } if undoing.contains(&id) => {
                         live.entry(path).and_modify(|made| made.comes_back = true);
                     }
-                    Step::Remove { path, .. } if !undone.contains(&id) => drop(live.remove(&path)),
+                    Step::Remove { path, .. } if !undone.contains(&id) => {
+                        displaced.extend(live.remove(&path).map(|made| made.by));
+                    }
                     Step::Create { path, .. } | Step::Link { path, .. }
                         if missing.contains(&id) =>
                     {
-                        live.insert(path, Made { was_moved: false, comes_back: false });
+                        live.insert(path, Made { by: id, was_moved: false, comes_back: false });
                     }
                     _ => {}
                 }
@@ -58,6 +71,6 @@ impl Journal {
         live.retain(|name, made| {
             made.was_moved && (made.comes_back || !matches!(host.find(name), Ok(None)))
         });
-        Ok(live.into_keys().collect())
+        Ok(Strays { living: live.into_keys().collect(), displaced })
     }
 }

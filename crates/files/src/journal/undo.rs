@@ -1,6 +1,6 @@
 //! Undoing one saved step on an overlay, if its path is still as the step left it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
 
@@ -58,8 +58,8 @@ pub struct Undoer<'a> {
     /// The removed files that have been put back.
     reborn: HashMap<Inode, NodeId>,
     other_names: OtherNames,
-    /// Some of the steps edited a file that had several names.
-    pub edits_shared: bool,
+    /// The sizes that edits left files of several names with. An edit records no inode.
+    edited_shared: HashSet<u64>,
 }
 
 impl<'a> Undoer<'a> {
@@ -71,7 +71,14 @@ impl<'a> Undoer<'a> {
             store,
             reborn,
             other_names,
-            edits_shared: false,
+            edited_shared: HashSet::new(),
+        }
+    }
+
+    /// Call with each step before any is undone.
+    pub fn foresee(&mut self, step: &Step) {
+        if let Step::Edit { after, shared: true, .. } = step {
+            self.edited_shared.insert(after.size);
         }
     }
 
@@ -188,7 +195,9 @@ impl<'a> Undoer<'a> {
             }
         }
         // A copy would keep an edit that was made through another name, and nothing would undo it.
-        if shared.is_some() && self.edits_shared {
+        if let (Some(_), Shape::File(image)) = (shared, &object.shape)
+            && self.edited_shared.contains(&image.size)
+        {
             return Err(Obstacle::Conflict(
                 "another name for it has been changed or deleted since",
             ));

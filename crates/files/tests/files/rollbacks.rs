@@ -164,6 +164,51 @@ fn what_needed_nothing_is_rolled_back_once_another_run_s_rollback_has_brought_it
 }
 
 #[test]
+fn a_repeated_rollback_spares_an_original_that_has_the_bytes_of_a_deleted_copy() {
+    for by_person in [true, false] {
+        let world = World::quick();
+        world.put("d/x", "same");
+        let before = world.tree();
+        world.act("r", |call| call.rename("d", "backup"));
+        world.act("r", |call| call.mkdir("d").and_then(|()| call.write("d/x", "same")));
+        if by_person {
+            fs::remove_dir_all(world.work.join("d")).unwrap();
+        } else {
+            world.act("other", |call| call.unlink("d/x").and_then(|()| call.rmdir("d")));
+        }
+        for as_run in ["undo", "again"] {
+            assert!(world.roll_back(&run("r"), as_run).is_complete());
+            assert_eq!(world.tree(), before);
+        }
+    }
+}
+
+#[test]
+fn what_a_person_had_already_put_back_is_not_undone_again_later() {
+    let world = World::quick();
+    world.put("f", "old");
+    world.act("r", |call| call.unlink("f").and_then(|()| call.write("other", "new")));
+    world.put("f", "old");
+    world.roll_back(&run("r"), "undo");
+    fs::remove_file(world.work.join("f")).unwrap();
+    world.roll_back(&run("r"), "again");
+    assert!(world.tree().is_empty());
+}
+
+#[test]
+fn a_path_leaves_work_beside_it_in_a_remade_folder_or_under_a_name_that_it_once_had() {
+    let world = World::quick();
+    world.put("d/x", "old");
+    world.act("r", |call| call.rename("d/x", "b"));
+    world.roll_back(&run("r"), "first");
+    world.act("r", |call| call.unlink("d/x").and_then(|()| call.rmdir("d")));
+    world.act("r", |call| call.mkdir("d").and_then(|()| call.write("d/z", "kept")));
+    world.act("r", |call| call.write("b", "kept"));
+    roll_back_path(&world, "d/x");
+    assert_eq!(["d/x", "d/z", "b"].map(|name| world.get(name)), ["old", "kept", "kept"]);
+}
+
+#[test]
 fn work_under_a_name_that_a_rollback_has_freed_is_rolled_back_under_that_name() {
     let world = World::quick();
     world.put("a/x", "same");

@@ -29,6 +29,15 @@ fn money_is_exact_both_ways() {
 }
 
 #[test]
+fn a_count_that_falls_back_to_zero_is_as_if_never_made() {
+    let (one, mut sum) = (Amounts::of(Quantity::Calls, 1u8), Amounts::default());
+    sum += &one;
+    assert_ne!(sum, Amounts::default());
+    sum -= &one;
+    assert_eq!((sum, sum.is_empty()), (Amounts::default(), true));
+}
+
+#[test]
 fn an_advance_is_a_small_share_of_what_is_left_after_the_need() {
     let (place, caps) =
         (Place::on_sqlite(), [cap(Window::Day, Limit::Amount(Quantity::Time, 740))]);

@@ -27,6 +27,9 @@ pub enum Source<'a> {
     Bytes(&'a [u8]),
 }
 
+pub const ECHO_AND_FILES: [(&str, Source); 2] =
+    [("echo", Source::Bytes(belay_plugins::ECHO)), ("files", Source::Builtin)];
+
 pub struct Deployment {
     binary: PathBuf,
     folder: TempDir,

@@ -6,13 +6,12 @@ use std::collections::HashSet;
 use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
-use belay_plugins::ECHO;
 use regex::Regex;
 use serde_json::json;
 
 use self::trace::Trace;
 use crate::Bench;
-use crate::belay::{AGENT, Deployment, Source, WORK_MOUNT, echoes};
+use crate::belay::{AGENT, Deployment, ECHO_AND_FILES, WORK_MOUNT, echoes};
 use crate::client::{Client, Exchange};
 
 /// Whole patterns would double the script, for no gain that shows.
@@ -42,8 +41,7 @@ pub fn print(bench: &Bench) -> Result<()> {
 
 /// The functions that `belay mcp` runs for calls, and then those that it runs to start.
 fn functions_by_use(bench: &Bench) -> Result<Vec<String>> {
-    let plugins = [("echo", Source::Bytes(ECHO)), ("files", Source::Builtin)];
-    let deployment = Deployment::new(bench, &plugins, WORK_MOUNT, "")?;
+    let deployment = Deployment::new(bench, &ECHO_AND_FILES, WORK_MOUNT, "")?;
     fs::write(deployment.work().join("page"), "")?;
     // So that the traced process finds the plugins compiled.
     make_calls(&mut deployment.serve()?)?;

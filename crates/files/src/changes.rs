@@ -15,7 +15,7 @@ use crate::{
     CommitError, Diff, FileKind, Mounts, diff,
     image::Readable,
     journal::{Epoch, Versions},
-    step::{self, MountPoint, Shape, Step},
+    step::{self, MountPoint, Step},
     tree::{Gathered, Sequence, Tree},
 };
 
@@ -179,12 +179,8 @@ impl Changes {
     pub fn files(&self) -> impl Iterator<Item = &ChangedPath> {
         let steps = self.pending.iter().flat_map(|pending| &pending.sequence.steps);
         let is_on_folder = |step: &Step| match step {
-            Step::Create { object, .. } | Step::Remove { object, .. } => {
-                matches!(object.shape, Shape::Folder)
-            }
-            Step::Move { print, .. } => print.kind == FileKind::Directory,
             Step::SetTimes { path, .. } => Path::new(path).is_dir(),
-            Step::Edit { .. } | Step::Link { .. } => false,
+            _ => step.kind() == Some(FileKind::Directory),
         };
         let files: HashSet<&Path> =
             steps.filter(|step| !is_on_folder(step)).flat_map(Step::paths).map(Path::new).collect();

@@ -1,5 +1,7 @@
 //! Absolute paths with no `.`, `..`, links or doubled slashes, which is all that this crate keeps.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 /// The folder and the last name. The root is its own folder, under the name `.`.
 pub fn split(path: &str) -> (&str, &str) {
     match path.rsplit_once('/') {
@@ -50,9 +52,15 @@ pub fn inside(folder: &str) -> std::ops::Range<String> {
     format!("{folder}/")..format!("{folder}0")
 }
 
+/// Takes out the entries that lie inside `from`, under the paths that they have once it is `to`.
+pub fn carried<T>(entries: &mut BTreeMap<String, T>, from: &str, to: &str) -> Vec<(String, T)> {
+    let taken = entries.extract_if(inside(from), |_, _| true);
+    taken.map(|(path, value)| (rebase(path, from, to), value)).collect()
+}
+
 /// Paths, asked whether one of them is, holds or lies in another.
 #[derive(Default)]
-pub struct PathSet(std::collections::BTreeSet<String>);
+pub struct PathSet(BTreeSet<String>);
 
 impl PathSet {
     pub fn insert(&mut self, path: &str) {

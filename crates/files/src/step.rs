@@ -76,6 +76,15 @@ impl Step {
         self.source().into_iter().chain([self.path()])
     }
 
+    /// What it makes, removes or moves. The other steps do not say.
+    pub fn kind(&self) -> Option<FileKind> {
+        match self {
+            Self::Create { object, .. } | Self::Remove { object, .. } => Some(object.shape.kind()),
+            Self::Move { print, .. } => Some(print.kind),
+            _ => None,
+        }
+    }
+
     /// The name that a move or a removal leaves free.
     pub fn frees(&self) -> Option<&str> {
         match self {

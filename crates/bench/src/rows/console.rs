@@ -3,13 +3,12 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use belay_plugins::ECHO;
 use belay_testkit::{in_repo, on_path};
 use serde_json::{Value, json};
 
 use super::http;
 use crate::Bench;
-use crate::belay::{AGENT, Deployment, RUN, Source, WORK_MOUNT, echoes};
+use crate::belay::{AGENT, Deployment, ECHO_AND_FILES, RUN, WORK_MOUNT, echoes};
 use crate::client::Exchange;
 use crate::measure::{Unit, median, time_command};
 use crate::report::Line;
@@ -26,8 +25,7 @@ const PAGES: [&str; 4] = [
 
 /// Fills a deployment to so many tenths, and gives the seconds of each of `PAGES`.
 fn time_pages(bench: &Bench, tenths: usize) -> Result<Vec<f64>> {
-    let plugins = [("echo", Source::Bytes(ECHO)), ("files", Source::Builtin)];
-    let deployment = Deployment::new(bench, &plugins, WORK_MOUNT, ASK_RULE)?;
+    let deployment = Deployment::new(bench, &ECHO_AND_FILES, WORK_MOUNT, ASK_RULE)?;
     for run in (0..10 * tenths - 1).map(|number| format!("run-{number}")) {
         deployment.run(&["call", AGENT, "echo_echo", r#"{"text": ""}"#, "--run", &run])?;
     }

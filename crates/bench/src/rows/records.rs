@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::scale::{command, config_lines};
 use super::{http, pair};
 use crate::Bench;
-use crate::belay::{AGENT, Deployment, RUN, Source, WORK_MOUNT, echoes};
+use crate::belay::{AGENT, Deployment, ECHO_AND_FILES, RUN, WORK_MOUNT, echoes};
 use crate::measure::{Unit, alternate};
 use crate::report::Line;
 
@@ -93,9 +93,8 @@ fn console(
 }
 
 pub fn records(bench: &Bench) -> Result<Vec<Line>> {
-    let plugins = [("echo", Source::Bytes(belay_plugins::ECHO)), ("files", Source::Builtin)];
     let profile = format!("{WORK_MOUNT}review = \"merge\"\n");
-    let deployment = || Deployment::new(bench, &plugins, &profile, ASK_RULE);
+    let deployment = || Deployment::new(bench, &ECHO_AND_FILES, &profile, ASK_RULE);
     let (large, small) = (deployment()?, deployment()?);
     let (thousands, batch) = (bench.size(5000, 2), echoes("echo_echo", 1000));
     for (deployment, thousands) in [(&large, thousands), (&small, 1)] {

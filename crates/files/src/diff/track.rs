@@ -9,7 +9,7 @@ use crate::{
     host::{self, Time},
     journal::Beneath,
     path::{self, rebase},
-    step::{self, MountPoint, Object, Step},
+    step::{self, MountPoint, Step},
 };
 
 /// The steps of one commit.
@@ -75,11 +75,8 @@ impl<'a> Tracker<'a> {
             Step::Move { from, to, print } => {
                 let track = Track { kind: print.kind, ..self.take(root, from) };
                 if track.is_folder() {
-                    let inside: Vec<_> =
-                        self.live.extract_if(path::inside(from), |_, _| true).collect();
-                    self.live.extend(
-                        inside.into_iter().map(|(path, track)| (rebase(path, from, to), track)),
-                    );
+                    let inside = path::carried(&mut self.live, from, to);
+                    self.live.extend(inside);
                     self.moves.push((from, to));
                 }
                 track
@@ -89,11 +86,7 @@ impl<'a> Tracker<'a> {
         if step.source().is_none() {
             track.history.push((source, step));
         }
-        if let Step::Create { object: Object { shape, .. }, .. }
-        | Step::Remove { object: Object { shape, .. }, .. } = step
-        {
-            track.kind = shape.kind();
-        }
+        track.kind = step.kind().unwrap_or(track.kind);
         match step {
             Step::Remove { .. } => self.ended.push(track),
             // What it takes the place of was removed by someone else.

@@ -7,8 +7,9 @@ use std::{
 
 use super::{select::Selected, strays::StepId};
 use crate::{
+    FileKind,
     path::{self, PathSet},
-    step::{self, MountPoint, Object, Shape, Step},
+    step::{self, MountPoint, Step},
 };
 
 /// The host paths that a host path, a guest path or a path from the top of a mount may stand for.
@@ -30,7 +31,7 @@ fn on_host(given: &Path, mounts: &[MountPoint]) -> Vec<String> {
 }
 
 fn removes_folder(step: &Step) -> bool {
-    matches!(step, Step::Remove { object: Object { shape: Shape::Folder, .. }, .. })
+    matches!(step, Step::Remove { .. }) && step.kind() == Some(FileKind::Directory)
 }
 
 struct Follower {

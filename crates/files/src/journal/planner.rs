@@ -133,9 +133,8 @@ impl<'a> Planner<'a> {
     /// What lies in a folder that moves back is known by its old path from here on.
     fn carry_back(&mut self, step: &Step) {
         let Step::Move { from, to, .. } = step else { return };
-        let carried: Vec<_> = self.paths.extract_if(path::inside(to), |_, _| true).collect();
-        for (path, mut carried) in carried {
-            let progress = self.paths.entry(path::rebase(path, to, from)).or_default();
+        for (path, mut carried) in path::carried(&mut self.paths, to, from) {
+            let progress = self.paths.entry(path).or_default();
             carried.nodes.append(&mut progress.nodes);
             if carried.obstacle.is_none() && progress.obstacle.is_some() {
                 progress.nodes = carried.nodes;
@@ -148,10 +147,10 @@ impl<'a> Planner<'a> {
     /// What another commit took away can come back, so its making is left to be undone later. That
     /// is safe only while its path keeps its meaning, which undoing an earlier step there would end.
     fn leave_standing(&mut self, Strays { living, displaced }: Strays) {
-        let mut changed = PathSet::default();
         if displaced.is_empty() {
             return;
         }
+        let mut changed = PathSet::default();
         // Oldest first.
         self.undone.reverse();
         self.undone.retain(|(id, step, _)| {

@@ -132,11 +132,7 @@ impl Journal {
         let undone = self.undone_steps(&commits, control.last)?;
         following::narrow(&mut commits, &selection.paths, &undone);
         let other_names = self.other_names(&commits, control.last)?;
-        let mut undoer = Undoer::new(&self.0.store, other_names);
-        commits
-            .iter()
-            .flat_map(|commit| &commit.record.steps)
-            .for_each(|step| undoer.foresee(step));
+        let mut undoer = Undoer::new(&self.0.store, &commits, other_names);
         let mut planner = Planner::default();
         let mut mounts = Vec::new();
         for commit in commits.iter().rev() {

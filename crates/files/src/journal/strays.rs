@@ -18,7 +18,6 @@ pub struct Strays {
 
 struct Made {
     by: StepId,
-    was_moved: bool,
     /// It was removed, by a step that is being undone.
     comes_back: bool,
 }
@@ -44,13 +43,10 @@ impl Journal {
             for (id, step) in (0..).map(|index| (row.id, index)).zip(steps) {
                 match step {
                     Step::Move { from, to, .. } => {
-                        let inside =
-                            Vec::from_iter(live.extract_if(path::inside(&from), |_, _| true));
-                        for (name, made) in inside.into_iter().chain(live.remove_entry(&from)) {
-                            displaced.insert(made.by);
-                            let made = Made { was_moved: true, ..made };
-                            live.insert(path::rebase(name, &from, &to), made);
-                        }
+                        let mut moved = path::carried(&mut live, &from, &to);
+                        moved.extend(live.remove(&from).map(|made| (to, made)));
+                        displaced.extend(moved.iter().map(|(_, made)| made.by));
+                        live.extend(moved);
                     }
                     Step::Remove { path, .. } if undoing.contains(&id) => {
                         live.entry(path).and_modify(|made| made.comes_back = true);
@@ -61,7 +57,7 @@ impl Journal {
                     Step::Create { path, .. } | Step::Link { path, .. }
                         if missing.contains(&id) =>
                     {
-                        live.insert(path, Made { by: id, was_moved: false, comes_back: false });
+                        live.insert(path, Made { by: id, comes_back: false });
                     }
                     _ => {}
                 }
@@ -69,7 +65,8 @@ impl Journal {
         }
         let mut host = Host::default();
         live.retain(|name, made| {
-            made.was_moved && (made.comes_back || !matches!(host.find(name), Ok(None)))
+            displaced.contains(&made.by)
+                && (made.comes_back || !matches!(host.find(name), Ok(None)))
         });
         Ok(Strays { living: live.into_keys().collect(), displaced })
     }

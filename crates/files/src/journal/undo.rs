@@ -6,6 +6,7 @@ use rustix::io::Errno;
 
 use super::{
     other_names::OtherNames,
+    select::Selected,
     store::{Saved, Store},
     versions::{Succession, Versions},
 };
@@ -63,22 +64,19 @@ pub struct Undoer<'a> {
 }
 
 impl<'a> Undoer<'a> {
-    pub fn new(store: &'a Store, other_names: OtherNames) -> Self {
-        let (restored, reborn) = Default::default();
+    pub fn new(store: &'a Store, commits: &[Selected], other_names: OtherNames) -> Self {
+        let steps = commits.iter().flat_map(|commit| &commit.record.steps);
+        let edited_shared = steps.filter_map(|step| match step {
+            Step::Edit { after, shared: true, .. } => Some(after.size),
+            _ => None,
+        });
         Self {
             tree: Tree::new(store.folder.clone()),
-            restored,
+            restored: Versions::default(),
             store,
-            reborn,
+            reborn: HashMap::new(),
             other_names,
-            edited_shared: HashSet::new(),
-        }
-    }
-
-    /// Call with each step before any is undone.
-    pub fn foresee(&mut self, step: &Step) {
-        if let Step::Edit { after, shared: true, .. } = step {
-            self.edited_shared.insert(after.size);
+            edited_shared: edited_shared.collect(),
         }
     }
 

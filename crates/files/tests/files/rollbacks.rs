@@ -223,8 +223,7 @@ fn work_under_a_name_that_a_rollback_has_freed_is_rolled_back_under_that_name() 
 
 #[test]
 fn a_path_takes_back_what_its_move_replaced_and_what_stands_in_its_way() {
-    type Work = fn(&mut Call) -> Result<(), FsError>;
-    let cases: [(&str, [Work; 2]); 4] = [
+    let cases: [(&str, [Edit; 2]); 4] = [
         ("d/../d/x", [|call| call.rename("d/x", "b"), |_| Ok(())]),
         ("b.1", [|call| call.rename("b", "b.1"), |call| call.write("b", "new")]),
         ("x", [|call| call.rename("d/x", "x"), |call| call.rmdir("d")]),
